@@ -1,0 +1,169 @@
+package replay
+
+import (
+	"context"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"sync"
+)
+
+// A stream is a body that can be read only once. It keeps what passes, and reads nothing that a
+// reader has not asked for.
+type stream struct {
+	src   io.ReadCloser
+	limit int64
+	// The caller may write to its trailer until the body ends, so attempts get copies.
+	trailer, declared http.Header
+
+	mu      sync.Mutex
+	changed sync.Cond
+	current *streamReader
+	kept    []byte
+	err     error // what follows kept
+	reading bool  // a Read of src is in flight
+	held    bool  // a retry is planned, so no more is read until then
+	final   bool  // no retry can follow
+	closed  bool
+}
+
+func newStream(req *http.Request, limit int64) *stream {
+	s := &stream{src: req.Body, limit: limit, trailer: req.Trailer, declared: req.Trailer.Clone()}
+	s.changed.L = &s.mu
+	return s
+}
+
+func (s *stream) Attach(req *http.Request) error {
+	if s.current != nil {
+		_ = s.current.Close()
+	}
+	if err := s.Err(); err != nil {
+		return err
+	}
+	r := &streamReader{s: s, trailer: s.declared.Clone()}
+	req.Body, req.Trailer = r, r.trailer
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.current, s.held = r, false
+	// Over HTTP/1.1 a canceled RoundTrip waits for a blocked Read to return.
+	r.unwatch = context.AfterFunc(req.Context(), func() { _ = r.Close() })
+	return nil
+}
+
+func (s *stream) Hold() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held = s.held || !s.final && int64(len(s.kept)) <= s.limit
+	return s.held
+}
+
+func (s *stream) Err() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == io.EOF {
+		return nil
+	}
+	return s.err
+}
+
+func (s *stream) Release() {
+	s.mu.Lock()
+	s.final, s.held = true, false
+	s.unlockAndTidy()
+}
+
+// unlockAndTidy wakes the reader, and closes the source if nobody can need it again.
+func (s *stream) unlockAndTidy() {
+	done := s.final && !s.closed && (s.current == nil || s.current.closed)
+	if done {
+		s.closed, s.kept = true, nil
+	}
+	reading := s.reading
+	s.changed.Broadcast()
+	s.mu.Unlock()
+	switch {
+	case done && reading:
+		go s.src.Close() //nolint:errcheck // a server's request body does not close until its Read returns
+	case done:
+		_ = s.src.Close()
+	}
+}
+
+// fill reads the source once, into the spare room of kept. It has its own goroutine, so that the
+// reader who asked can be closed meanwhile; the bytes then go to the next one.
+func (s *stream) fill(room []byte) {
+	n, err := s.src.Read(room)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed {
+		s.kept, s.err = s.kept[:len(s.kept)+n], err
+	}
+	s.reading = false
+	s.changed.Broadcast()
+}
+
+type streamReader struct {
+	s       *stream
+	off     int // in s.kept
+	closed  bool
+	trailer http.Header
+	unwatch func() bool
+}
+
+func (r *streamReader) Read(p []byte) (int, error) {
+	s := r.s
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for len(p) > 0 {
+		switch size := len(s.kept); {
+		case r.closed:
+			return 0, http.ErrBodyReadAfterClose
+		case r.off < size:
+			n := copy(p, s.kept[r.off:])
+			r.off += n
+			return n, nil
+		case s.err != nil:
+			if s.err == io.EOF && r.trailer != nil {
+				maps.Copy(r.trailer, s.trailer)
+			}
+			return 0, s.err
+		case s.reading || s.held:
+			s.changed.Wait()
+		case !s.final && int64(size) <= s.limit:
+			if size == cap(s.kept) {
+				s.kept = slices.Grow(s.kept, int(max(min(int64(size), s.limit-int64(size)), 4<<10)))
+			}
+			s.reading = true
+			go s.fill(s.kept[size:min(size+len(p), cap(s.kept))])
+		default:
+			if n := r.readThrough(p); n > 0 {
+				return n, nil
+			}
+		}
+	}
+	return 0, nil
+}
+
+// readThrough reads the source with no copy, once nothing need be kept. Closing the reader then
+// closes the source, as it would without us.
+func (r *streamReader) readThrough(p []byte) int {
+	s := r.s
+	s.final, s.reading, s.kept, r.off = true, true, nil, 0
+	s.mu.Unlock()
+	n, err := s.src.Read(p)
+	s.mu.Lock()
+	s.reading = false
+	if !s.closed { // else the error is of our making
+		s.err = err
+	}
+	return n
+}
+
+func (r *streamReader) Close() error {
+	r.s.mu.Lock()
+	r.closed = true
+	r.unwatch()
+	r.s.unlockAndTidy()
+	return nil
+}
