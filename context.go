@@ -1,0 +1,45 @@
+package retry
+
+import (
+	"context"
+	"net/http"
+	"slices"
+)
+
+// A mark is all that this package keeps in a context, so a call needs one lookup. It never changes.
+type mark struct {
+	overrides []CallOption
+	attempt   int      // zero if only overrides are set
+	decision  Decision // zero until the call has ended
+	resumable bool     // a Transport has made the response's body resume by itself
+}
+
+type markKey struct{}
+
+var noMark mark
+
+func markOf(ctx context.Context) *mark {
+	if m, ok := ctx.Value(markKey{}).(*mark); ok {
+		return m
+	}
+	return &noMark
+}
+
+func (m *mark) in(ctx context.Context) context.Context { return context.WithValue(ctx, markKey{}, m) }
+
+// Override returns a context whose requests use opts in place of their Transport's settings.
+// Overrides add up, and the last wins. They reach every Transport that a request passes through.
+func Override(ctx context.Context, opts ...CallOption) context.Context {
+	m := *markOf(ctx)
+	m.overrides = slices.DeleteFunc(slices.Concat(m.overrides, opts), func(o CallOption) bool { return o == nil })
+	return m.in(ctx)
+}
+
+// Attempt returns which attempt req is, from 1. Use it in a policy, in [WithPrepare] or in a
+// transport below. For the Request of a response it gives the number of attempts that were sent.
+func Attempt(req *http.Request) int {
+	if req == nil {
+		return 1
+	}
+	return max(markOf(req.Context()).attempt, 1)
+}

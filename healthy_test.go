@@ -1,0 +1,98 @@
+package retry_test
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"runtime"
+	"runtime/pprof"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+)
+
+type healthyCall struct {
+	rt  http.RoundTripper
+	req *http.Request
+}
+
+// healthyCalls returns calls that succeed at once, over a base that costs nothing itself.
+func healthyCalls(ctx context.Context) map[string]healthyCall {
+	ok := &http.Response{StatusCode: 200, ContentLength: 2, Body: io.NopCloser(nil), Header: http.Header{"Content-Type": {"text/plain"}}}
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		if req.URL.Path == "/fail" {
+			return status(503)(req)
+		}
+		return ok, nil
+	})
+	afterFailure := func(url string) http.RoundTripper {
+		rt := retry.New(base, retry.WithHostPause(), retry.WithMaxAttempts(1), retry.WithBudget(retry.Budget{PerSuccess: -1}))
+		get(ctx, rt, url)
+		return rt
+	}
+	plain := request(ctx, "GET", "http://Example.test/", nil)
+	return map[string]healthyCall{
+		"GET":                    {retry.New(base), plain},
+		"PUT with GetBody":       {retry.New(base), request(ctx, "PUT", someURL, bytes.NewReader(make([]byte, 4096)))},
+		"GET with Override":      {retry.New(base), plain.WithContext(retry.Override(ctx, retry.WithMaxAttempts(2)))},
+		"GET with an observer":   {retry.New(base, retry.WithObserver(func(retry.Event) {})), plain},
+		"another origin failing": {afterFailure("http://other.test/fail"), plain},
+		"this origin recovering": {afterFailure(someURL + "fail"), plain},
+	}
+}
+
+func (c healthyCall) run() {
+	if _, err := c.rt.RoundTrip(c.req); err != nil { //nolint:bodyclose // the base shares one body
+		panic(err)
+	}
+}
+
+func TestAHealthyCallAllocatesNothing(t *testing.T) {
+	for name, call := range healthyCalls(t.Context()) {
+		assert.Zero(t, testing.AllocsPerRun(100, call.run), name)
+	}
+}
+
+// A lock that parallel calls shared would be contended, and the mutex profile would name its holder.
+func TestHealthyCallsShareNoLock(t *testing.T) {
+	defer runtime.SetMutexProfileFraction(runtime.SetMutexProfileFraction(1))
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	for _, call := range healthyCalls(t.Context()) {
+		var wg sync.WaitGroup
+		for range 8 {
+			wg.Go(func() {
+				for range 20_000 {
+					call.run()
+				}
+			})
+		}
+		wg.Wait()
+	}
+	var profile bytes.Buffer
+	require.NoError(t, pprof.Lookup("mutex").WriteTo(&profile, 1))
+	assert.NotRegexp(t, `Mutex\)\.R?Unlock.*\n(#.*\n)*#.*healthyCall\.run`, profile.String())
+}
+
+func BenchmarkHealthy(b *testing.B) {
+	for name, call := range healthyCalls(context.Background()) {
+		b.Run(name, func(b *testing.B) {
+			b.ReportAllocs()
+			for b.Loop() {
+				call.run()
+			}
+		})
+		b.Run(name+", parallel", func(b *testing.B) {
+			b.ReportAllocs()
+			b.RunParallel(func(pb *testing.PB) {
+				for pb.Next() {
+					call.run()
+				}
+			})
+		})
+	}
+}

@@ -1,0 +1,33 @@
+package retry_test
+
+import (
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/storm"
+)
+
+func withDefaults(base http.RoundTripper) http.RoundTripper { return retry.New(base) }
+
+func TestStorms(t *testing.T) {
+	for _, s := range storm.Standard {
+		t.Run(s.Name, func(t *testing.T) {
+			got := s.Run(t, withDefaults)
+			t.Logf("success %.2f%%, load %.3f", 100*got.Success, got.Load)
+			assert.GreaterOrEqual(t, got.Success, s.MinSuccess)
+			assert.LessOrEqual(t, got.Load, s.MaxLoad)
+		})
+	}
+}
+
+func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
+	for _, every := range []time.Duration{0, time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond} {
+		s := storm.Scenario{Calls: 2000, Every: every, Server: storm.Outage(0, time.Hour)}
+		arrivals := s.Run(t, withDefaults).Arrivals
+		assert.InDelta(t, 100+5*arrivals[len(arrivals)-1].Seconds(), len(arrivals)-s.Calls, 6, "a call every %v", every)
+	}
+}
