@@ -136,7 +136,7 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 			"longer than its range": {good, part("bytes 4-9/10", content)},
 			"other encoding":        {good, part("bytes 4-9/10", "efghij", "Content-Encoding", "br")},
 			"gone":                  {good, retrytest.Status(404)},
-			"redirected":            {good, http.RedirectHandler("/", 302)},
+			"redirected":            {good, http.RedirectHandler("/", http.StatusFound)},
 			"weak validator":        {file(content, `W/"v1"`), nil},
 			"unquoted validator":    {file(content, "v1"), nil},
 			"no validator":          {file(content, ""), nil},
@@ -148,7 +148,7 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 				server := serve(t, p, retrytest.Cut(4, tc.first), tc.second)
 				r := get(t.Context(), retry.New(server.base, fast), server.URL)
 				require.NoError(t, r.err)
-				assert.True(t, strings.HasPrefix("0123", r.body), "got %q", r.body)
+				assert.Equal(t, content[:min(len(r.body), 4)], r.body)
 				assert.Regexp(t, `^unexpected EOF|^stream error`, r.readErr, "the original error")
 				assert.Equal(t, tc.second != nil, server.hits.Load() == 2)
 			})

@@ -14,7 +14,7 @@ import (
 // RFC 3339, or with a numeric zone. A date is measured from the response's Date header, if it has
 // one, so that a wrong clock does no harm; a past date gives zero. Of several values the longest
 // counts. A wait too long for a Duration gives the longest Duration.
-func RetryAfter(resp *http.Response) (time.Duration, bool) {
+func RetryAfter(resp *http.Response) (time.Duration, bool) { //nolint:revive // named for the header
 	if resp == nil {
 		return 0, false
 	}

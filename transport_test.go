@@ -72,7 +72,7 @@ func TestErrorsThatTheCallerGets(t *testing.T) {
 		require.ErrorIs(t, r.err, os.ErrDeadlineExceeded)
 		assert.True(t, os.IsTimeout(r.err))
 		assert.Equal(t, retry.AttemptsUsed, r.outcome())
-		assert.EqualError(t, r.err, `Get "http://example.test/": retry: stopped after 6 attempts (attempts used): read: i/o timeout`)
+		require.EqualError(t, r.err, `Get "http://example.test/": retry: stopped after 6 attempts (attempts used): read: i/o timeout`)
 		e, _ := errors.AsType[*retry.Error](r.err)
 		assert.True(t, e.Temporary())
 	})
@@ -239,7 +239,7 @@ func TestANilBaseGetsItsOwnPool(t *testing.T) {
 }
 
 func TestRedirectsAreLeftToTheClient(t *testing.T) {
-	server := retrytest.NewServer(t, retrytest.Status(503), http.RedirectHandler("/next", 307), retrytest.Status(200))
+	server := retrytest.NewServer(t, retrytest.Status(503), http.RedirectHandler("/next", http.StatusTemporaryRedirect), retrytest.Status(200))
 	client := &http.Client{Transport: retry.New(server.Transport(), fast)}
 	read(client.Do(request(t.Context(), "PUT", server.URL, strings.NewReader("x")))).requireOK(t, 1)
 	require.Len(t, server.Requests(), 3)

@@ -19,11 +19,11 @@ import (
 	"github.com/retry/retry/retrytest"
 )
 
-func ms(values ...time.Duration) []time.Duration {
-	for i := range values {
-		values[i] *= time.Millisecond
+func ms(values ...int) (times []time.Duration) {
+	for _, n := range values {
+		times = append(times, time.Duration(n)*time.Millisecond)
 	}
-	return values
+	return times
 }
 
 func throttle(value string) baseFunc { return reply(429, "slow down", "Retry-After", value) }

@@ -55,8 +55,8 @@ func (s *Schedule) Next() time.Duration {
 		s.last = float64(d)
 		return d
 	case JitterSlotted:
-		slots := min(time.Duration(1)<<min(s.used, 62), limit/max(base, 1)+1)
-		return rand.N(slots) * base
+		slots := min(1<<min(s.used, 62), int64(limit/max(base, 1))+1)
+		return time.Duration(rand.N(slots)) * base
 	default:
 		return AddJitter(0, s.exponential(base, limit))
 	}

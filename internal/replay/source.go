@@ -37,7 +37,7 @@ func New(req *http.Request, limit int64, share bool) Source {
 type failure struct{ first atomic.Pointer[error] }
 
 func (f *failure) note(n int, err error) (int, error) {
-	if err != nil && err != io.EOF {
+	if err != nil && err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
 		f.first.CompareAndSwap(nil, new(err))
 	}
 	return n, err

@@ -61,7 +61,7 @@ func (s *stream) Hold() bool {
 func (s *stream) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == io.EOF {
+	if s.err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
 		return nil
 	}
 	return s.err
@@ -84,7 +84,7 @@ func (s *stream) unlockAndTidy() {
 	s.mu.Unlock()
 	switch {
 	case done && reading:
-		go s.src.Close() //nolint:errcheck // a server's request body does not close until its Read returns
+		go s.src.Close() // a server's request body does not close until its Read returns
 	case done:
 		_ = s.src.Close()
 	}
@@ -124,7 +124,7 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			r.off += n
 			return n, nil
 		case s.err != nil:
-			if s.err == io.EOF && r.trailer != nil {
+			if s.err == io.EOF && r.trailer != nil { //nolint:errorlint // only a bare EOF is a clean end
 				maps.Copy(r.trailer, s.trailer)
 			}
 			return 0, s.err

@@ -1,0 +1,26 @@
+// Sdk is a small typed API client, in client.go, with idempotency keys and per-call options.
+// Its test shows how to use retrytest.
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/script"
+	"github.com/retry/retry/retrytest"
+)
+
+func main() {
+	created := script.Say(201, `{"id": "A1", "item": "tea"}`)
+	server := script.Serve(retrytest.LoseReply(created), created, script.Say(503, "down for repairs"))
+	defer server.Close()
+
+	client := NewClient(server.URL, "token", nil, retry.WithObserver(func(e retry.Event) {
+		fmt.Printf("  %s attempt %d, key %q: %v\n", e.Request.Method, e.Attempt, e.Request.Header.Get("Idempotency-Key"), e.Decision)
+	}))
+	order, err := client.Create(context.Background(), "tea")
+	fmt.Println("Create:", order, err)
+	_, err = client.Get(context.Background(), order.ID, retry.WithMaxAttempts(2))
+	fmt.Println("Get:", err)
+}
