@@ -33,7 +33,7 @@ func child(path, servers string) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	for _, url := range strings.Fields(servers) {
+	for url := range strings.FieldsSeq(servers) {
 		go func() {
 			for n := 0; ; n++ {
 				body := fmt.Sprint(os.Getpid(), "-", n)

@@ -173,8 +173,8 @@ func TestDeadLettersAndRequeue(t *testing.T) {
 			assert.Empty(t, all(t, box.Pending()))
 
 			time.Sleep(48 * time.Hour)
-			for m := range box.Dead() {
-				require.NoError(t, box.Requeue(m.ID))
+			for m, err := range box.Dead() {
+				require.NoError(t, errors.Join(err, box.Requeue(m.ID)))
 			}
 			require.NoError(t, box.Drain(t.Context()))
 			assert.True(t, last.Delivered)
@@ -326,8 +326,9 @@ func TestRunDrainAndCloseTogether(t *testing.T) {
 				for i := range 10 {
 					body := strconv.Itoa(caller*10 + i)
 					_, err := box.Enqueue(post("http://host"+strconv.Itoa(i%3)+".test/", body))
-					assert.NoError(t, errors.Join(err, box.Drain(t.Context())))
-					assert.Contains(t, bodies(server), body)
+					if assert.NoError(t, errors.Join(err, box.Drain(t.Context()))) {
+						assert.Contains(t, bodies(server), body)
+					}
 				}
 			})
 		}

@@ -28,7 +28,10 @@ func Example() {
 		fmt.Println(box.Enqueue(req))
 	}
 	fmt.Println(box.Drain(context.Background()))
-	for m := range box.Dead() {
+	for m, err := range box.Dead() {
+		if err != nil {
+			panic(err)
+		}
 		fmt.Printf("%s was %v with %d\n", m.Body, m.Reason, m.LastStatus)
 	}
 	// Output:

@@ -1,0 +1,135 @@
+package interop
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"github.com/hashicorp/go-retryablehttp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/retry/retry"
+)
+
+const nginxConfig = `
+daemon off;
+%s
+pid nginx.pid;
+error_log stderr emerg;
+events {}
+http {
+	access_log off;
+	client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
+	limit_req_zone $request_uri zone=quota:1m rate=10r/s;
+	server {
+		listen %s %s;
+		root .;
+		location = /limited { limit_req zone=quota; }
+	}
+}`
+
+// An nginx serves the files of its directory.
+type nginx struct {
+	daemon
+	dir, address string
+}
+
+func newNginx(t *testing.T, listenFlags string) *nginx {
+	n, user := &nginx{dir: t.TempDir(), address: freeAddress(t)}, ""
+	if os.Geteuid() == 0 {
+		user = "user root;" // or the workers could not read the directory
+	}
+	for name, content := range map[string]string{"nginx.conf": fmt.Sprintf(nginxConfig, user, n.address, listenFlags), "limited": "ok", "small": "ok"} {
+		require.NoError(t, os.WriteFile(filepath.Join(n.dir, name), []byte(content), 0o600))
+	}
+	n.start(t)
+	return n
+}
+
+func (n *nginx) start(t *testing.T) {
+	n.daemon = startDaemon(t, n.address, "nginx", "-p", n.dir, "-c", "nginx.conf", "-e", "stderr")
+}
+
+func (n *nginx) url(path string) string { return "http://" + n.address + path }
+
+func TestThirtyCallersAgainstLimitReq(t *testing.T) {
+	server := newNginx(t, "")
+	peer := retryablehttp.NewClient()
+	peer.Logger = nil
+	for name, client := range map[string]*http.Client{
+		"limiter":          retry.NewClient(retry.WithLimiter(rate.NewLimiter(9, 1))),
+		"defaults":         retry.NewClient(),
+		"go-retryablehttp": peer.StandardClient(),
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			got := successes(client, server.url("/limited?"+name), 30, 1) // each query has its own quota
+			t.Logf("%d of 30 succeeded", got)
+			if name == "limiter" {
+				assert.Equal(t, 30, got)
+			}
+			assert.Positive(t, got)
+		})
+	}
+}
+
+func TestADownloadSurvivesNginxBeingKilled(t *testing.T) {
+	const size = 256 << 20
+	server, want, got := newNginx(t, ""), sha256.New(), sha256.New()
+	f, err := os.Create(filepath.Join(server.dir, "large"))
+	require.NoError(t, err)
+	_, err = io.CopyN(io.MultiWriter(f, want), rand.NewChaCha8([32]byte{}), size)
+	require.NoError(t, err)
+	require.NoError(t, f.Close())
+
+	// It comes back only once a resume has found it gone.
+	restarts := 0
+	resp, err := retry.NewClient(retry.WithObserver(func(e retry.Event) {
+		if e.Decision == retry.Retrying {
+			server.start(t)
+			restarts++
+		}
+	})).Get(server.url("/large"))
+	require.NoError(t, err)
+	defer resp.Body.Close()
+	for range 2 {
+		_, err = io.CopyN(got, resp.Body, size/3)
+		require.NoError(t, err)
+		server.kill()
+	}
+	_, err = io.Copy(got, resp.Body)
+	require.NoError(t, err)
+	assert.Equal(t, 2, restarts)
+	assert.Equal(t, want.Sum(nil), got.Sum(nil))
+}
+
+func TestAReloadUnderHTTP2LoadLosesNoGET(t *testing.T) {
+	server := newNginx(t, "http2")
+	base := &http.Transport{Protocols: new(http.Protocols)}
+	base.Protocols.SetUnencryptedHTTP2(true)
+	defer base.CloseIdleConnections()
+
+	var sent, failed atomic.Int32
+	reloads := transportFunc(func(req *http.Request) (*http.Response, error) {
+		if sent.Add(1)%2000 == 0 {
+			assert.NoError(t, server.process.Signal(syscall.SIGHUP))
+		}
+		resp, err := base.RoundTrip(req)
+		if err != nil {
+			failed.Add(1)
+		}
+		return resp, err
+	})
+	client := &http.Client{Transport: retry.New(reloads)}
+	assert.Equal(t, 20_000, successes(client, server.url("/small"), 20, 1000))
+	t.Logf("%d attempts, of which %d failed", sent.Load(), failed.Load())
+}
