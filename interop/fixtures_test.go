@@ -25,10 +25,6 @@ var (
 	withHints = []retry.Option{fast, retry.WithRetryable(hints.Retryable), retry.WithRetryAfter(hints.RetryAfter)}
 )
 
-type transportFunc func(*http.Request) (*http.Response, error)
-
-func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
-
 // answer gives a JSON body. The header is pairs of name and value.
 func answer(code int, body string, header ...string) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -33,6 +34,7 @@ http {
 	server {
 		listen %s %s;
 		root .;
+		add_header Worker $pid;
 		location = /limited { limit_req zone=quota; }
 	}
 }`
@@ -73,7 +75,7 @@ func TestThirtyCallersAgainstLimitReq(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			got := successes(client, server.url("/limited?"+name), 30, 1) // each query has its own quota
-			t.Logf("%d of 30 succeeded", got)
+			t.Logf("%s: %d of 30 succeeded", name, got)
 			if name == "limiter" {
 				assert.Equal(t, 30, got)
 			}
@@ -118,18 +120,20 @@ func TestAReloadUnderHTTP2LoadLosesNoGET(t *testing.T) {
 	base.Protocols.SetUnencryptedHTTP2(true)
 	defer base.CloseIdleConnections()
 
-	var sent, failed atomic.Int32
-	reloads := transportFunc(func(req *http.Request) (*http.Response, error) {
-		if sent.Add(1)%2000 == 0 {
+	var workers sync.Map
+	var reloads, retries atomic.Int32
+	client := &http.Client{Transport: retry.New(base, retry.WithObserver(func(e retry.Event) {
+		if e.Decision != retry.Done {
+			retries.Add(1)
+		} else if _, seen := workers.LoadOrStore(e.Response.Header.Get("Worker"), true); !seen {
+			reloads.Add(1) // each new worker is replaced as soon as it has answered
 			assert.NoError(t, server.process.Signal(syscall.SIGHUP))
 		}
-		resp, err := base.RoundTrip(req)
-		if err != nil {
-			failed.Add(1)
-		}
-		return resp, err
-	})
-	client := &http.Client{Transport: retry.New(reloads)}
-	assert.Equal(t, 20_000, successes(client, server.url("/small"), 20, 1000))
-	t.Logf("%d attempts, of which %d failed", sent.Load(), failed.Load())
+	}))}
+	calls := 0
+	for ; reloads.Load() <= 10; calls += 2000 {
+		require.Less(t, calls, 2_000_000, "nginx does not reload")
+		require.Equal(t, 2000, successes(client, server.url("/small"), 20, 100))
+	}
+	t.Logf("%d calls through %d reloads, with %d retries", calls, reloads.Load(), retries.Load())
 }

@@ -46,7 +46,7 @@ func New(size, perSuccess, perSecond float64) *Budget {
 
 // Success records a success. It takes no lock, reads no clock and does not allocate.
 func (b *Budget) Success(u *url.URL) {
-	if b == nil {
+	if b == nil || b.buckets.Empty() {
 		return
 	}
 	if e := b.buckets.Get(u); e != nil && e.Value.streak.Add(1) == b.recovered {

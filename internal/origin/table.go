@@ -24,9 +24,12 @@ type Entry[V any] struct {
 	Value V
 }
 
+// Empty reports whether t has no entries.
+func (t *Table[V]) Empty() bool { return t.count.Load() == 0 }
+
 // Get returns the entry of u's origin, or nil.
 func (t *Table[V]) Get(u *url.URL) *Entry[V] {
-	if t.count.Load() == 0 {
+	if t.Empty() {
 		return nil
 	}
 	return t.find(KeyOf(u))

@@ -132,7 +132,8 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			s.changed.Wait()
 		case !s.final && int64(size) <= s.limit:
 			if size == cap(s.kept) {
-				s.kept = slices.Grow(s.kept, int(max(min(int64(size), s.limit-int64(size)), 4<<10)))
+				// The last step goes just past the limit, to see whether the stream does.
+				s.kept = slices.Grow(s.kept, int(min(3*int64(size), s.limit-int64(size)))+4<<10)
 			}
 			s.reading = true
 			go s.fill(s.kept[size:min(size+len(p), cap(s.kept))])

@@ -15,6 +15,9 @@ import (
 
 var errTooLong = errors.New("retry: response body is longer than its Content-Range")
 
+// Tagged reports whether resp has an ETag, without which nothing is Possible. It is much cheaper.
+func Tagged(resp *http.Response) bool { return resp.Header["Etag"] != nil }
+
 // Possible reports whether the body of resp, the answer to a GET, could be resumed.
 func Possible(resp *http.Response) bool {
 	// Offsets in a decompressed body mean nothing to the server, and a range has no trailers.

@@ -1,0 +1,270 @@
+package bench
+
+import (
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/plotter"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/storm"
+)
+
+var update = flag.Bool("update", false, "measure everything, and rewrite the tables and charts in the docs")
+
+func TestFigures(t *testing.T) {
+	if !*update {
+		t.Skip("it takes minutes and rewrites the docs, so it needs -update")
+	}
+	t.Run("cost", costFigures)
+	t.Run("memory", memoryFigures)
+	t.Run("transfers", transferFigures)
+	t.Run("outbox", outboxFigures)
+	t.Run("storms", stormFigures)
+	t.Run("jitter", jitterFigures)
+	t.Run("nginx", nginxFigures)
+}
+
+// A table is Markdown. Its first row is the heading.
+type table [][]string
+
+func (t *table) add(first string, rest ...string) { *t = append(*t, append([]string{first}, rest...)) }
+
+func (t table) String() string {
+	var lines []string
+	for _, row := range t {
+		lines = append(lines, "| "+strings.Join(row, " | ")+" |")
+	}
+	return strings.Join(slices.Insert(lines, 1, "|---"+strings.Repeat("|--:", len(t[0])-1)+"|"), "\n")
+}
+
+// publish puts text between the comments "<!-- name -->" and "<!-- end -->" in a page.
+func publish(t *testing.T, page, name, text string) {
+	t.Log("\n" + text)
+	path := filepath.Join("..", page)
+	old, err := os.ReadFile(path)
+	require.NoError(t, err)
+	region := regexp.MustCompile(`(?s)<!-- ` + name + ` -->.*?<!-- end -->`)
+	require.True(t, region.Match(old), "%s has no place for %s", page, name)
+	require.NoError(t, os.WriteFile(path, region.ReplaceAllLiteral(old, []byte("<!-- "+name+" -->\n"+text+"\n<!-- end -->")), 0o644))
+}
+
+func measure(t *testing.T, benchtime string, f func(*testing.B)) testing.BenchmarkResult {
+	require.NoError(t, flag.Set("test.benchtime", benchtime))
+	result := testing.Benchmark(f)
+	require.Positive(t, result.N, "the benchmark failed")
+	return result
+}
+
+// inTurns measures the libraries one after another, many times, and returns the median time of each
+// in nanoseconds, and its last result.
+func inTurns(t *testing.T, libraries []library, rounds int, benchtime string, run func(*testing.B, library)) (ns []float64, last []testing.BenchmarkResult) {
+	times, last := make([][]float64, len(libraries)), make([]testing.BenchmarkResult, len(libraries))
+	for range rounds {
+		for i, l := range libraries {
+			last[i] = measure(t, benchtime, func(b *testing.B) { run(b, l) })
+			times[i] = append(times[i], float64(last[i].T)/float64(last[i].N))
+		}
+	}
+	for _, each := range times {
+		ns = append(ns, median(each))
+	}
+	return ns, last
+}
+
+func names(libraries []library) (all []string) {
+	for _, l := range libraries {
+		all = append(all, l.name)
+	}
+	return all
+}
+
+// versusBestPeer takes a figure for each of the retriers, where less is better.
+func versusBestPeer(figures []float64) string {
+	return fmt.Sprintf("%.2f", figures[0]/slices.Min(figures[1:]))
+}
+
+const ratioHeading = "ours ÷ best peer"
+
+func costFigures(t *testing.T) {
+	var costs, headline table
+	costs.add("", slices.Concat([]string{bare.name}, names(retriers), []string{ratioHeading})...)
+	headline.add("Added to a call", names(retriers)...)
+	for i, w := range workloads {
+		ns, results := inTurns(t, append([]library{bare}, retriers...), 61, "30ms", w.run)
+		var added []float64
+		var cells, brief []string
+		for i, r := range results[1:] {
+			added = append(added, ns[i+1]-ns[0])
+			brief = append(brief, fmt.Sprintf("%.0f ns, %d allocs", added[i], r.AllocsPerOp()))
+			cells = append(cells, fmt.Sprintf("+%s, %d B", brief[i], r.AllocedBytesPerOp()))
+		}
+		require.Zero(t, results[0].AllocsPerOp(), "the base must cost no allocation")
+		costs.add(w.name, slices.Concat([]string{fmt.Sprintf("%.0f ns", ns[0])}, cells, []string{versusBestPeer(added)})...)
+		if i < 2 {
+			headline.add(w.name, brief...)
+		}
+	}
+
+	ns, results := inTurns(t, append([]library{bare}, retriers...), 15, "5x", func(b *testing.B, l library) { upload(b, l, transferSize, false) })
+	var cells []string
+	for i, r := range results {
+		cells = append(cells, fmt.Sprintf("%.0f ms, %d allocs, %d KiB", ns[i]/1e6, r.AllocsPerOp(), r.AllocedBytesPerOp()>>10))
+	}
+	costs.add("64 MiB file upload", append(cells, versusBestPeer(ns[1:]))...)
+	publish(t, "docs/benchmarks.md", "cost", costs.String())
+	publish(t, "README.md", "cost", headline.String())
+
+	out, err := exec.Command("go", "test", "-run=^$", "-bench=Cost/healthy_GET$/^retry$", "-benchtime=1x").Output()
+	require.NoError(t, err)
+	_, cpu, _ := strings.Cut(regexp.MustCompile(`cpu: .*`).FindString(string(out)), " ")
+	publish(t, "docs/benchmarks.md", "machine", fmt.Sprintf("Measured with %s on %s/%s, on %d cores of an %s.", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), cpu))
+}
+
+func memoryFigures(t *testing.T) {
+	// The runtime keeps a record of every goroutine for reuse, which the first to run would pay for.
+	memoryPerWaitingCall(t, ours, 200_000)
+	var memory table
+	memory.add("Calls waiting", append(names(retriers), ratioHeading)...)
+	for _, n := range []int{10_000, 100_000} {
+		var sizes []float64
+		var cells []string
+		for i, l := range retriers {
+			sizes = append(sizes, memoryPerWaitingCall(t, l, n))
+			cells = append(cells, fmt.Sprintf("%.1f KiB", sizes[i]/1024))
+		}
+		memory.add(fmt.Sprintf("%d,000", n/1000), append(cells, versusBestPeer(sizes))...)
+	}
+	publish(t, "docs/benchmarks.md", "waiting", memory.String())
+}
+
+func transferFigures(t *testing.T) {
+	speeds := table{{"Throughput ÷ that of net/http alone", "HTTP/1.1", "HTTP/2 with TLS"}}
+	for _, transfer := range transfers {
+		var cells []string
+		for _, http2 := range []bool{false, true} {
+			result := measure(t, "81x", func(b *testing.B) { throughput(b, http2, transfer.setUp) })
+			cells = append(cells, fmt.Sprintf("%.3f", result.Extra["of-bare"]))
+		}
+		speeds.add(transfer.name, cells...)
+	}
+	publish(t, "docs/benchmarks.md", "throughput", speeds.String())
+
+	sizes := table{{"File, sent twice", "Allocated by client and server"}}
+	for _, size := range []int64{transferSize, 10 * transferSize} {
+		result := measure(t, "10x", func(b *testing.B) { upload(b, ours, size, true) })
+		sizes.add(fmt.Sprintf("%d MiB", size>>20), fmt.Sprintf("%d KiB", result.AllocedBytesPerOp()>>10))
+	}
+	publish(t, "docs/benchmarks.md", "replay", sizes.String())
+}
+
+func outboxFigures(t *testing.T) {
+	single := measure(t, "60x", BenchmarkEnqueueBesideBbolt).Extra
+	backlog := measure(t, "40x", BenchmarkBacklog).Extra
+	publish(t, "docs/benchmarks.md", "outbox", table{
+		{"Measure", "Result"},
+		{"One commit on this disk", fmt.Sprintf("%.0f µs", single["µs/write"])},
+		{"One Enqueue ÷ a bare bbolt Update of as many bytes", fmt.Sprintf("%.2f", single["ratio"])},
+		{"Rate of 64 callers ÷ that of one", fmt.Sprintf("%.1f", measure(t, "20x", BenchmarkEnqueueBy64Callers).Extra["ratio"])},
+		{"Time to enqueue and deliver, with 100,000 pending ÷ with 10,000", fmt.Sprintf("%.2f", backlog["ratio"])},
+		{"Heap while delivering, with 10,000 and 100,000 pending", fmt.Sprintf("%.0f and %.0f KiB", backlog["KiB-reopened-10000"], backlog["KiB-reopened-100000"])},
+		{"The same, in the process that enqueued them all", fmt.Sprintf("%.0f and %.0f KiB", backlog["KiB-filled-10000"], backlog["KiB-filled-100000"])},
+	}.String())
+}
+
+func outcome(r storm.Result) string { return fmt.Sprintf("%.1f%% at %.2f×", 100*r.Success, r.Load) }
+
+func stormFigures(t *testing.T) {
+	libraries := append(slices.Clone(retriers), failsafeWithBudget)
+	var standard, headline table
+	standard.add("Scenario", names(libraries)...)
+	headline.add("Success, and load on the server", names(retriers)...)
+	for _, s := range storm.Standard {
+		var cells []string
+		for _, l := range libraries {
+			cells = append(cells, outcome(s.Run(t, l.withUsualDelays)))
+		}
+		standard.add(s.Name, cells...)
+		if title := map[string]string{"dead": "a dead server", "blip": "a one-second outage", "flaky": "20% of requests fail"}[s.Name]; title != "" {
+			headline.add(title, cells[:len(retriers)]...)
+		}
+	}
+	publish(t, "docs/benchmarks.md", "storms", standard.String())
+	publish(t, "README.md", "storms", headline.String())
+
+	varied := table{{"Server and traffic", "default", "`WithoutBudget`"}}
+	for _, s := range storm.Varied {
+		unbounded := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithoutBudget()) })
+		varied.add(s.Name, outcome(s.Run(t, ours.withUsualDelays)), outcome(unbounded))
+	}
+	publish(t, "docs/load.md", "varied", varied.String())
+
+	c := newChart(t, "1,000 calls a second to a server that is down from 5 s to 15 s", "seconds", "requests a second at the server")
+	for _, l := range libraries {
+		const step = 250 * time.Millisecond
+		points := make(plotter.XYs, 30*time.Second/step)
+		for i := range points {
+			points[i].X = (float64(i) + 0.5) * step.Seconds()
+		}
+		for _, at := range storm.Recovery.Run(t, l.withUsualDelays).Arrivals {
+			if i := int(at / step); i < len(points) {
+				points[i].Y += 1 / step.Seconds()
+			}
+		}
+		c.line(l.name, points)
+	}
+	c.Y.Min, c.Legend.Left, c.Legend.XOffs = 0, false, -10
+	c.save("outage")
+}
+
+func jitterFigures(t *testing.T) {
+	results := table{{"Strategy", "Writes", "Brooker's", "Time, ms", "Brooker's"}}
+	work := newChart(t, "Work", "clients", "writes")
+	duration := newChart(t, "Time until every client is done", "clients", "seconds")
+	for _, s := range strategies {
+		writes, ms := s.contend(100, 2000)
+		published := func(v float64) string { return strings.TrimPrefix(fmt.Sprintf("%.0f", v), "0") }
+		results.add(s.name, published(writes), published(s.writes), published(ms), published(s.ms))
+
+		var allWrites, allSeconds plotter.XYs
+		for n := 10; n <= 190; n += 10 {
+			writes, ms := s.contend(n, 200)
+			allWrites, allSeconds = append(allWrites, plotter.XY{X: float64(n), Y: writes}), append(allSeconds, plotter.XY{X: float64(n), Y: ms / 1000})
+		}
+		work.line(s.name, allWrites)
+		duration.line(s.name, allSeconds)
+	}
+	publish(t, "docs/backoff.md", "contention", results.String())
+	work.Y.Min = 0
+	work.save("jitter-work")
+	duration.Y.Scale, duration.Y.Tick.Marker, duration.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 1000
+	duration.save("jitter-time")
+}
+
+// nginxFigures needs nginx on PATH.
+func nginxFigures(t *testing.T) {
+	out, err := exec.Command("go", "test", "-C", "../interop", "-v", "-count=5", "-run=ThirtyCallers").CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	results := table{{"Client", "Calls that succeeded, of 30, in five runs"}}
+	for _, name := range []string{"limiter", "defaults", "go-retryablehttp"} {
+		var counts []string
+		for _, match := range regexp.MustCompile(name+`: (\d+) of 30`).FindAllStringSubmatch(string(out), -1) {
+			counts = append(counts, match[1])
+		}
+		require.Len(t, counts, 5)
+		results.add(name, strings.Join(counts, ", "))
+	}
+	publish(t, "docs/load.md", "nginx", results.String())
+}

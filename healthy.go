@@ -1,0 +1,35 @@
+package retry
+
+import (
+	"net/http"
+
+	"github.com/retry/retry/internal/idemkey"
+	"github.com/retry/retry/internal/resume"
+)
+
+// Most calls need nothing done before their first attempt or after it, and setting up a call would
+// be most of their cost. The tests here find those calls. Where they say no, the loop decides.
+
+// onlyActsOnFailure reports whether t's options leave a successful first attempt alone.
+func (t *Transport) onlyActsOnFailure() bool {
+	s := &t.settings
+	return s.observer == nil && s.retryable == nil &&
+		s.maxElapsed <= 0 && s.attemptTimeout <= 0 && s.stallTimeout <= 0 && s.responseBuffer <= 0 &&
+		t.prepare == nil && t.limiter == nil && t.pauses == nil && !t.addKeys && !t.retryUnsent
+}
+
+// readyAsItIs reports whether req can be its own first attempt.
+func readyAsItIs(req *http.Request) bool {
+	return req.URL != nil && (req.GetBody != nil || !hasBody(req)) && !hasBlankKey(req) && req.Context().Value(markKey{}) == nil
+}
+
+// hasBlankKey reports whether req has a blank key that would make net/http resend it.
+// A GET it resends in any case.
+func hasBlankKey(req *http.Request) bool {
+	return req.Method != http.MethodGet && idemkey.HasBlank(req.Header)
+}
+
+// doneAsItIs reports whether the response to a first attempt can be returned untouched.
+func doneAsItIs(resp *http.Response) bool {
+	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !resume.Tagged(resp)
+}
