@@ -8,7 +8,8 @@ import (
 )
 
 // Most calls need nothing done before their first attempt or after it, and setting up a call would
-// be most of their cost. The tests here find those calls. Where they say no, the loop decides.
+// be most of their cost. RoundTrip finds those calls with the tests here, which are small enough to
+// be inlined. Where one says no, the loop decides.
 
 // onlyActsOnFailure reports whether t's options leave a successful first attempt alone.
 func (t *Transport) onlyActsOnFailure() bool {
@@ -18,9 +19,9 @@ func (t *Transport) onlyActsOnFailure() bool {
 		t.prepare == nil && t.limiter == nil && t.pauses == nil && !t.addKeys && !t.retryUnsent
 }
 
-// readyAsItIs reports whether req can be its own first attempt.
+// readyAsItIs reports whether req has a URL, and no body that needs keeping.
 func readyAsItIs(req *http.Request) bool {
-	return req.URL != nil && (req.GetBody != nil || !hasBody(req)) && !hasBlankKey(req) && req.Context().Value(markKey{}) == nil
+	return req.URL != nil && (req.GetBody != nil || !hasBody(req))
 }
 
 // hasBlankKey reports whether req has a blank key that would make net/http resend it.

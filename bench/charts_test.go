@@ -1,7 +1,9 @@
 package bench
 
 import (
+	"fmt"
 	"image/color"
+	"math"
 	"path/filepath"
 	"testing"
 
@@ -30,6 +32,7 @@ func newChart(t *testing.T, title, x, y string) *chart {
 	grid := plotter.NewGrid()
 	grid.Horizontal.Color, grid.Vertical.Color = color.Gray{Y: 230}, color.Gray{Y: 230}
 	p.Add(grid)
+	p.Title.Padding, p.Legend.Padding = 8, 2
 	return &chart{Plot: p, t: t}
 }
 
@@ -42,6 +45,16 @@ func (c *chart) line(name string, points plotter.XYs) {
 	}
 	c.Add(line)
 	c.Legend.Add(name, line)
+}
+
+// ticksEvery labels an axis at the multiples of step.
+func ticksEvery(step float64) plot.TickerFunc {
+	return func(low, high float64) (ticks []plot.Tick) {
+		for at := math.Ceil(low/step) * step; at <= high; at += step {
+			ticks = append(ticks, plot.Tick{Value: at, Label: fmt.Sprint(at)})
+		}
+		return ticks
+	}
 }
 
 func (c *chart) save(name string) {

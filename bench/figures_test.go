@@ -155,7 +155,7 @@ func transferFigures(t *testing.T) {
 	for _, transfer := range transfers {
 		var cells []string
 		for _, http2 := range []bool{false, true} {
-			result := measure(t, "81x", func(b *testing.B) { throughput(b, http2, transfer.setUp) })
+			result := measure(t, "151x", func(b *testing.B) { throughput(b, http2, transfer.setUp) })
 			cells = append(cells, fmt.Sprintf("%.3f", result.Extra["of-bare"]))
 		}
 		speeds.add(transfer.name, cells...)
@@ -226,12 +226,13 @@ func stormFigures(t *testing.T) {
 		c.line(l.name, points)
 	}
 	c.Y.Min, c.Legend.Left, c.Legend.XOffs = 0, false, -10
+	c.X.Min, c.X.Tick.Marker, c.Y.Tick.Marker = 0, ticksEvery(5), ticksEvery(1000)
 	c.save("outage")
 }
 
 func jitterFigures(t *testing.T) {
 	results := table{{"Strategy", "Writes", "Brooker's", "Time, ms", "Brooker's"}}
-	work := newChart(t, "Work", "clients", "writes")
+	work := newChart(t, "Writes until every client is done", "clients", "writes")
 	duration := newChart(t, "Time until every client is done", "clients", "seconds")
 	for _, s := range strategies {
 		writes, ms := s.contend(100, 2000)
@@ -247,7 +248,8 @@ func jitterFigures(t *testing.T) {
 		duration.line(s.name, allSeconds)
 	}
 	publish(t, "docs/backoff.md", "contention", results.String())
-	work.Y.Min = 0
+	work.Y.Min, work.Y.Tick.Marker = 0, ticksEvery(1000)
+	work.X.Tick.Marker, duration.X.Tick.Marker = ticksEvery(20), ticksEvery(20)
 	work.save("jitter-work")
 	duration.Y.Scale, duration.Y.Tick.Marker, duration.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 1000
 	duration.save("jitter-time")

@@ -110,6 +110,8 @@ func BenchmarkBacklog(b *testing.B) {
 		q.enqueue(100, pending/100)
 		q.deliver(batch, func() { held["KiB-filled-"+strconv.Itoa(pending)] = inUse() - before })
 		require.NoError(b, q.Close())
+		q.Outbox = nil
+		before = inUse()
 		q.open()
 		q.deliver(batch, func() { held["KiB-reopened-"+strconv.Itoa(pending)] = inUse() - before })
 		queues = append(queues, q)

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	_ "github.com/retry/retry/outbox" // a snippet imports it, so go.mod must list what it needs
 )
 
 const module = "github.com/retry/retry"

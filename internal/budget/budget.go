@@ -44,9 +44,12 @@ func New(size, perSuccess, perSecond float64) *Budget {
 	return &Budget{size: size, perSuccess: perSuccess, perSecond: perSecond, recovered: max(int64(recovered), healthyStreak)}
 }
 
+// Idle reports whether no origin has failed lately, so that a success need not be recorded.
+func (b *Budget) Idle() bool { return b == nil || b.buckets.Empty() }
+
 // Success records a success. It takes no lock, reads no clock and does not allocate.
 func (b *Budget) Success(u *url.URL) {
-	if b == nil || b.buckets.Empty() {
+	if b.Idle() {
 		return
 	}
 	if e := b.buckets.Get(u); e != nil && e.Value.streak.Add(1) == b.recovered {

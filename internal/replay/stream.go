@@ -28,6 +28,20 @@ type stream struct {
 	closed  bool
 }
 
+// spares holds the buffers of finished streams. Touching a fresh mebibyte would show in the time of a
+// fast upload.
+var spares = sync.Pool{New: func() any { return new([]byte) }}
+
+const maxSpare = 2 << 20
+
+// forget drops what was kept.
+func (s *stream) forget() {
+	if size := cap(s.kept); !s.reading && 0 < size && size <= maxSpare {
+		spares.Put(new(s.kept[:0]))
+	}
+	s.kept = nil
+}
+
 func newStream(req *http.Request, limit int64) *stream {
 	s := &stream{src: req.Body, limit: limit, trailer: req.Trailer, declared: req.Trailer.Clone()}
 	s.changed.L = &s.mu
@@ -77,7 +91,8 @@ func (s *stream) Release() {
 func (s *stream) unlockAndTidy() {
 	done := s.final && !s.closed && (s.current == nil || s.current.closed)
 	if done {
-		s.closed, s.kept = true, nil
+		s.closed = true
+		s.forget()
 	}
 	reading := s.reading
 	s.changed.Broadcast()
@@ -90,7 +105,19 @@ func (s *stream) unlockAndTidy() {
 	}
 }
 
-// fill reads the source once, into the spare room of kept. It has its own goroutine, so that the
+// room returns up to n bytes of the spare capacity of kept, which it makes if there is none.
+func (s *stream) room(n int) []byte {
+	if s.kept == nil {
+		s.kept = *spares.Get().(*[]byte)
+	}
+	size := len(s.kept)
+	if size == cap(s.kept) { // the last step goes just past the limit, to see whether the stream does
+		s.kept = slices.Grow(s.kept, int(min(3*int64(size), s.limit-int64(size)))+4<<10)
+	}
+	return s.kept[size:min(size+n, cap(s.kept))]
+}
+
+// fill reads the source once, into room. It has its own goroutine, so that the
 // reader who asked can be closed meanwhile; the bytes then go to the next one.
 func (s *stream) fill(room []byte) {
 	n, err := s.src.Read(room)
@@ -131,12 +158,8 @@ func (r *streamReader) Read(p []byte) (int, error) {
 		case s.reading || s.held:
 			s.changed.Wait()
 		case !s.final && int64(size) <= s.limit:
-			if size == cap(s.kept) {
-				// The last step goes just past the limit, to see whether the stream does.
-				s.kept = slices.Grow(s.kept, int(min(3*int64(size), s.limit-int64(size)))+4<<10)
-			}
 			s.reading = true
-			go s.fill(s.kept[size:min(size+len(p), cap(s.kept))])
+			go s.fill(s.room(len(p)))
 		default:
 			if n := r.readThrough(p); n > 0 {
 				return n, nil
@@ -150,7 +173,8 @@ func (r *streamReader) Read(p []byte) (int, error) {
 // closes the source, as it would without us.
 func (r *streamReader) readThrough(p []byte) int {
 	s := r.s
-	s.final, s.reading, s.kept, r.off = true, true, nil, 0
+	s.forget()
+	s.final, s.reading, r.off = true, true, 0
 	s.mu.Unlock()
 	n, err := s.src.Read(p)
 	s.mu.Lock()
