@@ -220,7 +220,7 @@ func TestAResumeEndsAtOnce(t *testing.T) {
 	stalls := func(code int, header ...string) http.Handler {
 		return handle(func(w http.ResponseWriter, r *http.Request) {
 			chunked(code, "0", append(header, "ETag", `"v1"`)...).ServeHTTP(w, r)
-			<-r.Context().Done()
+			retrytest.Hang().ServeHTTP(w, r)
 		})
 	}
 	for where, steps := range map[string][]http.Handler{

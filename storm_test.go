@@ -2,6 +2,7 @@ package retry_test
 
 import (
 	"net/http"
+	"slices"
 	"testing"
 	"time"
 
@@ -28,6 +29,11 @@ func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
 	for _, every := range []time.Duration{0, time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond} {
 		s := storm.Scenario{Calls: 2000, Every: every, Server: storm.Outage(0, time.Hour)}
 		arrivals := s.Run(t, withDefaults).Arrivals
-		assert.InDelta(t, 100+5*arrivals[len(arrivals)-1].Seconds(), len(arrivals)-s.Calls, 6, "a call every %v", every)
+		assert.LessOrEqual(t, float64(len(arrivals)-s.Calls), 100+5*arrivals[len(arrivals)-1].Seconds(), "a call every %v", every)
+
+		// While calls keep coming, no token goes unused.
+		busy := max(2000*every, time.Second)
+		sent, _ := slices.BinarySearch(arrivals, busy)
+		assert.InDelta(t, 100+5*busy.Seconds(), sent-s.Calls, 3, "a call every %v", every)
 	}
 }
