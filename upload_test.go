@@ -236,6 +236,21 @@ func TestAStreamGoesOnWhereTheFailedAttemptLeftIt(t *testing.T) {
 	})
 }
 
+func TestTheFailedAttemptCannotOverrunTheBufferDuringTheWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		content, second := noiseString(100_000), newFake(status(200))
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if retry.Attempt(req) > 1 {
+				return second.RoundTrip(req)
+			}
+			time.AfterFunc(time.Second, func() { hashOf(req.Body) })
+			return status(503)(req)
+		})
+		do(retry.New(base, every(time.Minute), retry.WithBodyBuffer(10)), request(t.Context(), "PUT", someURL, oneShot(content))).requireOK(t, 2)
+		assert.Equal(t, hashOf(strings.NewReader(content)), hashOf(strings.NewReader(second.bodies[0])))
+	})
+}
+
 func TestAGibibyteStreamTakesConstantMemory(t *testing.T) {
 	var sent int64
 	base := baseFunc(func(req *http.Request) (*http.Response, error) {

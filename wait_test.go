@@ -211,3 +211,15 @@ func TestAResponseThatWasReadAheadIsReturnedWhole(t *testing.T) {
 		})
 	}
 }
+
+func TestMaxElapsedCountsTheFirstAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		slow := baseFunc(func(req *http.Request) (*http.Response, error) {
+			time.Sleep(time.Minute)
+			return status(503)(req)
+		})
+		r := get(t.Context(), retry.New(slow, retry.WithMaxElapsed(30*time.Second)), someURL)
+		assert.Equal(t, retry.WaitTooLong, r.outcome())
+		assert.Equal(t, 1, retry.Attempt(r.resp.Request))
+	})
+}
