@@ -24,7 +24,7 @@ func Has(h http.Header) bool {
 	return false
 }
 
-// HasBlank reports whether h has a blank key, which net/http would take as leave to resend.
+// HasBlank reports whether h has a blank key, which net/http would take as permission to resend.
 func HasBlank(h http.Header) bool { return len(h) > 0 && (blank(h[Name]) || blank(h[oldName])) }
 
 // DeleteBlank removes what HasBlank finds.
