@@ -3,6 +3,8 @@
 package outbox_test
 
 import (
+	"os"
+	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
@@ -11,7 +13,23 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// withFileLimit runs f while the system refuses to write past n bytes of any file.
+const childTest = "OUTBOX_TEST_ALONE"
+
+// ranAlone runs the test in a process of its own. In that process it only returns false.
+func ranAlone(t *testing.T) bool {
+	if os.Getenv(childTest) != "" {
+		return false
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), childTest+"=1")
+	out, err := cmd.CombinedOutput()
+	require.NoError(t, err, "%s", out)
+	require.Contains(t, string(out), "--- PASS: "+t.Name())
+	return true
+}
+
+// withFileLimit runs f while the system refuses to write past n bytes of any file. That includes
+// the log that go test keeps for its cache, so the test must run alone.
 func withFileLimit(t *testing.T, n uint64, f func()) {
 	var usual syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
@@ -21,6 +39,9 @@ func withFileLimit(t *testing.T, n uint64, f func()) {
 }
 
 func TestAFailedWriteLosesNothing(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
 	path, large := newPath(t), strings.Repeat("x", 4<<20)
 	box := open(t, path, accepts)
 	enqueue(t, box, someURL, "first")
