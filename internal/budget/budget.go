@@ -49,7 +49,7 @@ func (b *Budget) Idle() bool { return b == nil || b.buckets.Empty() }
 
 // Success records a success. It takes no lock, reads no clock and does not allocate.
 func (b *Budget) Success(u *url.URL) {
-	if b.Idle() {
+	if b == nil {
 		return
 	}
 	if e := b.buckets.Get(u); e != nil && e.Value.streak.Add(1) == b.recovered {

@@ -48,10 +48,12 @@ func (t *Table[V]) find(key Key) *Entry[V] {
 // Add returns the entry of u's origin, which starts as a zero V. If there is no room for a new
 // one, it takes the place of the neighbour that has the least worth.
 func (t *Table[V]) Add(u *url.URL, worth func(*V) float64) *Entry[V] {
-	if e := t.Get(u); e != nil {
-		return e
-	}
 	key := KeyOf(u)
+	if !t.Empty() {
+		if e := t.find(key); e != nil {
+			return e
+		}
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.slots.Load() == nil {
