@@ -78,8 +78,11 @@ var errnoKinds = map[syscall.Errno]string{
 var textKinds = [...]struct{ prefix, kind string }{
 	{"http: server closed idle connection", dropped},
 	{"net/http: cannot rewind body after connection loss", dropped},
-	{"http2: client connection lost", dropped},
-	{"http2: client conn ", dropped}, // "is closed", "not usable", "could not be established"
+	{"http: CloseIdleConnections called", dropped}, // these three: the pool closed it before a reply was handed over
+	{"http: idle connection timeout", dropped},
+	{"http: putIdleConn: ", dropped},
+	{"http2: client connection ", dropped}, // "lost"; "force closed", when another stream's write fails
+	{"http2: client conn ", dropped},       // "is closed", "not usable", "could not be established"
 	{"stream error: stream ID ", streamReset},
 	{"http2: Transport: cannot retry err [", streamReset},
 	{"http2: Transport received ", goingAway},

@@ -125,6 +125,7 @@ func TestAReloadUnderHTTP2LoadLosesNoGET(t *testing.T) {
 	client := &http.Client{Transport: retry.New(base, retry.WithObserver(func(e retry.Event) {
 		if e.Decision != retry.Done {
 			retries.Add(1)
+			assert.Contains(t, []retry.Decision{retry.Retrying, retry.Resuming}, e.Decision, "%v: %v", e.Decision, e.Err)
 		} else if _, seen := workers.LoadOrStore(e.Response.Header.Get("Worker"), true); !seen {
 			reloads.Add(1) // each new worker is replaced as soon as it has answered
 			assert.NoError(t, server.process.Signal(syscall.SIGHUP))
