@@ -32,7 +32,7 @@ func TestWhichStatusesAreRetried(t *testing.T) {
 	}
 }
 
-// These are the errors that loopback cannot give. The others are provoked in network_test.go.
+// These are the errors that loopback cannot give. network_test.go and pool_test.go provoke the others.
 func TestWhichErrorsAreTransient(t *testing.T) {
 	socket := func(errno syscall.Errno) error {
 		return &url.Error{Op: "Get", Err: &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", errno)}}

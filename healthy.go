@@ -15,7 +15,7 @@ import (
 func (t *Transport) onlyActsOnFailure() bool {
 	s := &t.settings
 	return s.observer == nil && s.retryable == nil &&
-		s.maxElapsed <= 0 && s.attemptTimeout <= 0 && s.stallTimeout <= 0 && s.responseBuffer <= 0 &&
+		s.maxElapsed <= 0 && !s.watched() && s.responseBuffer <= 0 &&
 		t.prepare == nil && t.limiter == nil && t.pauses == nil && !t.addKeys && !t.retryUnsent
 }
 

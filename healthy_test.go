@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"runtime"
 	"runtime/pprof"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -63,15 +62,11 @@ func TestHealthyCallsShareNoLock(t *testing.T) {
 	defer runtime.SetMutexProfileFraction(runtime.SetMutexProfileFraction(1))
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
 	for _, call := range healthyCalls(t.Context()) {
-		var wg sync.WaitGroup
-		for range 8 {
-			wg.Go(func() {
-				for range 20_000 {
-					call.run()
-				}
-			})
-		}
-		wg.Wait()
+		crowd(8, func() {
+			for range 20_000 {
+				call.run()
+			}
+		})
 	}
 	var profile bytes.Buffer
 	require.NoError(t, pprof.Lookup("mutex").WriteTo(&profile, 1))

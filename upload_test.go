@@ -71,7 +71,7 @@ func allocated(f func()) uint64 {
 	return after.TotalAlloc - before.TotalAlloc
 }
 
-// beyondBare returns how many more bytes call allocates through a Transport than twice through base.
+// beyondBare returns how many more bytes call allocates through a Transport than through base.
 // The race detector makes net/http's own buffer pools leak, so a plain count would measure that.
 func beyondBare(base http.RoundTripper, call func(http.RoundTripper)) int64 {
 	through := allocated(func() { call(retry.New(base, fast)) })

@@ -110,7 +110,7 @@ var workloads = []workload{
 
 func BenchmarkCost(b *testing.B) {
 	for _, w := range workloads {
-		for _, l := range append([]library{bare}, retriers...) {
+		for _, l := range bareAndRetriers {
 			b.Run(w.name+"/"+l.name, func(b *testing.B) { w.run(b, l) })
 		}
 	}

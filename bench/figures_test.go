@@ -103,7 +103,7 @@ func costFigures(t *testing.T) {
 	costs.add("", slices.Concat([]string{bare.name}, names(retriers), []string{ratioHeading})...)
 	headline.add("Added to a call", names(retriers)...)
 	for i, w := range workloads {
-		ns, results := inTurns(t, append([]library{bare}, retriers...), 61, "30ms", w.run)
+		ns, results := inTurns(t, bareAndRetriers, 61, "30ms", w.run)
 		var added []float64
 		var cells, brief []string
 		for i, r := range results[1:] {
@@ -118,7 +118,7 @@ func costFigures(t *testing.T) {
 		}
 	}
 
-	ns, results := inTurns(t, append([]library{bare}, retriers...), 15, "5x", func(b *testing.B, l library) { upload(b, l, transferSize, false) })
+	ns, results := inTurns(t, bareAndRetriers, 15, "5x", func(b *testing.B, l library) { upload(b, l, transferSize, false) })
 	var cells []string
 	for i, r := range results {
 		cells = append(cells, fmt.Sprintf("%.0f ms, %d allocs, %d KiB", ns[i]/1e6, r.AllocsPerOp(), r.AllocedBytesPerOp()>>10))

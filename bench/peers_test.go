@@ -63,7 +63,8 @@ var (
 		return failsafehttp.NewRoundTripper(base, failsafePolicy(d).WithBudget(budget.New()).Build())
 	}}
 
-	retriers = append([]library{ours}, peers...)
+	retriers        = append([]library{ours}, peers...)
+	bareAndRetriers = append([]library{bare}, retriers...)
 )
 
 func failsafePolicy(d delays) retrypolicy.Builder[*http.Response] {

@@ -128,7 +128,7 @@ func upload(b *testing.B, lib library, size int64, retried bool) {
 }
 
 func BenchmarkUpload(b *testing.B) {
-	for _, l := range append([]library{bare}, retriers...) {
+	for _, l := range bareAndRetriers {
 		b.Run("64 MiB/"+l.name, func(b *testing.B) { upload(b, l, transferSize, false) })
 	}
 	b.Run("64 MiB, retried", func(b *testing.B) { upload(b, ours, transferSize, true) })

@@ -16,6 +16,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/retry/retry/internal/idemkey"
 )
 
 // An origin stands for a scheme, a host and an effective port. Each has its own queue.
@@ -107,18 +109,17 @@ func sendable(req *http.Request) (*url.URL, error) {
 
 // keyed returns a copy of h that has an Idempotency-Key to send.
 func keyed(h http.Header) http.Header {
-	const key = "Idempotency-Key"
 	copied := make(http.Header, len(h)+1)
 	maps.Copy(copied, h)
 	for name, values := range h {
-		if strings.EqualFold(name, key) {
-			if strings.TrimSpace(strings.Join(values, "")) != "" {
+		if strings.EqualFold(name, idemkey.Name) {
+			if idemkey.Filled(values) {
 				return copied
 			}
 			delete(copied, name)
 		}
 	}
-	copied.Set(key, rand.Text())
+	copied.Set(idemkey.Name, rand.Text())
 	return copied
 }
 

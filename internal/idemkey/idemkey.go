@@ -36,6 +36,9 @@ func DeleteBlank(h http.Header) {
 	}
 }
 
-func blank(values []string) bool {
-	return len(values) > 0 && !slices.ContainsFunc(values, func(v string) bool { return strings.TrimSpace(v) != "" })
+// Filled reports whether any of a header's values is more than white space.
+func Filled(values []string) bool {
+	return slices.ContainsFunc(values, func(v string) bool { return strings.TrimSpace(v) != "" })
 }
+
+func blank(values []string) bool { return len(values) > 0 && !Filled(values) }
