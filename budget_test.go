@@ -149,3 +149,12 @@ func TestACallThatWasHeldBackSaysSo(t *testing.T) {
 		})
 	}
 }
+
+func TestASkippedRetryDoesNotRepeatTheServersWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(status(503, "Retry-After", "10"))
+		rt := retry.New(base, every(time.Second), retry.WithBudget(retry.Budget{Tokens: -1}))
+		assert.Equal(t, retry.OverBudget, get(t.Context(), rt, someURL).outcome())
+		assert.Equal(t, 14*time.Second, time.Since(base.start), "the server's wait, and four of the schedule's")
+	})
+}

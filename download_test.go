@@ -148,9 +148,17 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 				server := serve(t, p, retrytest.Cut(4, tc.first), tc.second)
 				r := get(t.Context(), retry.New(server.base, fast), server.URL)
 				require.NoError(t, r.err)
-				assert.Equal(t, content[:min(len(r.body), 4)], r.body)
+				if name == "transparent gzip" {
+					assert.Empty(t, r.body, "four bytes are not even a gzip header")
+				} else {
+					assert.Equal(t, content[:4], r.body)
+				}
 				assert.Regexp(t, `^unexpected EOF|^stream error`, r.readErr, "the original error")
-				assert.Equal(t, tc.second != nil, server.hits.Load() == 2)
+				requests := 2
+				if tc.second == nil {
+					requests = 1
+				}
+				assert.EqualValues(t, requests, server.hits.Load())
 			})
 		}
 	})
@@ -291,5 +299,15 @@ func TestResponseBuffer(t *testing.T) {
 		server := serve(t, p, retrytest.Cut(4, file(content, `"v1"`)))
 		requireWhole(t, content, get(t.Context(), retry.New(server.base, fast, retry.WithResponseBuffer(2)), server.URL))
 		assert.Equal(t, retry.AttemptsUsed, get(t.Context(), retry.New(server.base, fast, retry.WithResponseBuffer(9)), server.URL).outcome())
+	})
+}
+
+func TestANewByteForgivesSkippedRetries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		good := retrytest.Cut(2, file("012345", `"v1"`))
+		// Before each new part, one retry fails and one is skipped, which leaves no attempt to spare.
+		server := retrytest.NewPipeServer(t, good, retrytest.Status(503), good, retrytest.Status(503), good)
+		rt := retry.New(server.Transport(), every(time.Second), retry.WithMaxAttempts(4), retry.WithBudget(retry.Budget{Tokens: 1, PerSecond: 0.5}))
+		requireWhole(t, "012345", get(t.Context(), rt, server.URL))
 	})
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strconv"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -187,5 +188,31 @@ func TestAHostPauseHasLimits(t *testing.T) {
 		get(t.Context(), rt, someURL)
 		get(t.Context(), rt, someURL)
 		assert.Equal(t, ms(0, 0), base.times)
+	})
+}
+
+func TestARetryThatCannotOutlastAPauseEndsBeforeItsOwnDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var rt http.RoundTripper
+		base := newFake(func(req *http.Request) (*http.Response, error) {
+			do(rt, request(t.Context(), "POST", someURL, nil)) // another call starts the pause meanwhile
+			return status(503)(req)
+		}, throttle("30"))
+		rt = retry.New(base, retry.WithHostPause(), every(5*time.Second))
+		assert.Equal(t, retry.WaitTooLong, get(within(t, 10*time.Second), rt, someURL).outcome())
+		assert.Zero(t, time.Since(base.start))
+	})
+}
+
+func TestManyShortPausesDoNotPushOutALongOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+			return throttle(req.URL.RawQuery)(req)
+		}), retry.WithHostPause(), retry.WithMaxAttempts(1))
+		get(t.Context(), rt, someURL+"?50")
+		for i := range 50_000 {
+			get(t.Context(), rt, "http://"+strconv.Itoa(i)+".test/?1")
+		}
+		require.ErrorContains(t, get(within(t, time.Second), rt, someURL).err, "no requests for another 50s")
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -58,7 +59,7 @@ func TestStackedTransportsDoNotMultiplyAttempts(t *testing.T) {
 }
 
 func TestAnOuterAttemptTimeoutCountsTheInnerAttempts(t *testing.T) {
-	bubble(t, "", func(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		base := newFake(status(503), status(503), hang, status(503), status(503), hang)
 		r := get(t.Context(), retry.New(retry.New(base), retry.WithAttemptTimeout(time.Minute)), someURL)
 		assert.Len(t, base.requests, 6)
@@ -73,4 +74,12 @@ func TestReusingAMarkedContextHasNoEffect(t *testing.T) {
 	get(marked, retry.New(status(200)), someURL).requireOK(t, 1)
 	get(marked, retry.New(newFake(status(503), status(200)), fast), someURL).requireOK(t, 2)
 	get(marked, retry.New(retry.New(status(200))), someURL).requireOK(t, 1)
+}
+
+func TestACancellationOutranksWhatATransportBelowDecided(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	inner := retry.New(failWith(io.EOF), retry.WithMaxAttempts(1), retry.WithObserver(func(retry.Event) { cancel() }))
+	r := get(ctx, retry.New(inner), someURL)
+	require.ErrorIs(t, r.err, context.Canceled)
+	assert.Equal(t, retry.Canceled, r.outcome())
 }

@@ -120,3 +120,30 @@ func TestAStallCountsOnlyTimeInsideRead(t *testing.T) {
 		assert.Equal(t, time.Second, time.Since(start))
 	})
 }
+
+func TestAPolicySeesATimeoutAndNotTheCancellationBehindIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			<-req.Context().Done()
+			return nil, req.Context().Err()
+		})
+		var seen []error
+		policy := retry.WithRetryable(func(_ *http.Request, _ *http.Response, err error) bool {
+			seen = append(seen, err)
+			return false
+		})
+		get(t.Context(), retry.New(base, policy, retry.WithAttemptTimeout(time.Second)), someURL)
+		require.Len(t, seen, 1)
+		assert.True(t, os.IsTimeout(seen[0]))
+	})
+}
+
+func TestTheContextOfAnAttemptEndsIfPrepareFails(t *testing.T) {
+	var prepared *http.Request
+	fails := retry.WithPrepare(func(req *http.Request) error {
+		prepared = req
+		return io.EOF
+	})
+	get(t.Context(), retry.New(status(200), fails, retry.WithAttemptTimeout(time.Hour)), someURL)
+	require.Error(t, prepared.Context().Err())
+}

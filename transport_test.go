@@ -246,3 +246,13 @@ func TestRedirectsAreLeftToTheClient(t *testing.T) {
 	assert.Equal(t, "/next", server.Requests()[2].URL.Path)
 	assert.Equal(t, "x", string(server.Requests()[2].Body))
 }
+
+func TestNoRetryIsAnnouncedOnceTheContextHasEnded(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	var seen events
+	get(ctx, retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+		cancel()
+		return status(503)(req)
+	}), seen.option()), someURL)
+	assert.Equal(t, []retry.Decision{retry.Canceled}, seen.decisions())
+}

@@ -378,3 +378,15 @@ func TestAnErrorFromTheCallersBodyIsFinal(t *testing.T) {
 type brokenAt struct{ err error }
 
 func (b brokenAt) ReadAt([]byte, int64) (int, error) { return 0, b.err }
+
+func TestABodyThatFailedOutranksATransientStatus(t *testing.T) {
+	broken, seen := errors.New("my source"), events{}
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		hashOf(req.Body)
+		_ = req.Body.Close()
+		return status(503)(req)
+	})
+	r := do(retry.New(base, fast, seen.option()), request(t.Context(), "PUT", someURL, iotest.ErrReader(broken)))
+	assert.Same(t, broken, r.err)
+	assert.Equal(t, []retry.Decision{retry.Final}, seen.decisions())
+}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -118,9 +119,12 @@ func TestDelaysStayCappedForAThousandAttempts(t *testing.T) {
 			var seen events
 			get(t.Context(), retry.New(status(503), retry.WithBackoff(cfg), retry.WithMaxAttempts(1001), seen.option()), someURL)
 			require.Len(t, seen, 1001)
+			var longest time.Duration
 			for _, e := range seen {
 				require.True(t, 0 <= e.Wait && e.Wait <= 30*time.Second, "attempt %d waits %v", e.Attempt, e.Wait)
+				longest = max(longest, e.Wait)
 			}
+			assert.Greater(t, longest, 29*time.Second, "the delays grow as far as the cap")
 		})
 	}
 }
@@ -197,7 +201,7 @@ func TestAFailedResponseThatNeverEndsHoldsNothingUp(t *testing.T) {
 
 func TestAResponseThatWasReadAheadIsReturnedWhole(t *testing.T) {
 	for _, size := range []int{10, 64 << 10, 300 << 10} {
-		bubble(t, "", func(t *testing.T) {
+		bubble(t, strconv.Itoa(size), func(t *testing.T) {
 			content := noiseString(size)
 			server := retrytest.NewPipeServer(t, handle(func(w http.ResponseWriter, _ *http.Request) {
 				w.WriteHeader(http.StatusServiceUnavailable)
