@@ -12,8 +12,8 @@ func FromGetBody() Source { return &getBody{} }
 
 type getBody struct{ failure }
 
-func (*getBody) Hold() bool { return true }
-func (*getBody) Release()   {}
+func (*getBody) Reserve() bool { return true }
+func (*getBody) Release()      {}
 
 func (s *getBody) Attach(req *http.Request) error {
 	body, err := req.GetBody()

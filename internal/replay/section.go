@@ -70,7 +70,7 @@ func unwrap(r io.Reader) io.Reader {
 	return r
 }
 
-func (s *section) Hold() bool {
+func (s *section) Reserve() bool {
 	if s.file == nil {
 		return true
 	}
@@ -131,7 +131,7 @@ func (r *sectionReader) Read(p []byte) (int, error) {
 	n, err := r.s.at.ReadAt(p[:min(int64(len(p)), r.s.end-r.off)], r.off)
 	r.off += int64(n)
 	// Withholding the last bytes keeps the server from taking a mix of two versions for the file.
-	if (r.off == r.s.end || err == io.EOF) && !r.s.Hold() {
+	if (r.off == r.s.end || err == io.EOF) && !r.s.Reserve() {
 		n, err = 0, errChanged
 	}
 	return r.s.note(n, err)

@@ -13,10 +13,10 @@ import (
 // A Source is a request body that can be read more than once. One goroutine calls its methods.
 type Source interface {
 	// Attach gives req, an attempt's own copy of the request, a reader at the body's start.
-	// The first attempt's aside, it must follow a Hold that returned true.
+	// The first attempt's aside, it must follow a Reserve that returned true.
 	Attach(req *http.Request) error
-	// Hold reports whether the body can be replayed, and keeps it so where it can.
-	Hold() bool
+	// Reserve reports whether the body can be replayed, and keeps it so where it can.
+	Reserve() bool
 	// Err returns the error, if any, that reading the caller's body gave.
 	Err() error
 	// Release says that no attempt will follow. The caller's body is closed with its last reader.

@@ -17,15 +17,15 @@ type stream struct {
 	// The caller may write to its trailer until the body ends, so attempts get copies.
 	trailer, declared http.Header
 
-	mu      sync.Mutex
-	changed sync.Cond
-	current *streamReader
-	kept    []byte
-	err     error // what follows kept
-	reading bool  // a Read of src is in flight
-	held    bool  // a retry is planned, so no more is read until then
-	final   bool  // no retry can follow
-	closed  bool
+	mu       sync.Mutex
+	changed  sync.Cond
+	current  *streamReader
+	kept     []byte
+	err      error // what follows kept
+	reading  bool  // a Read of src is in flight
+	reserved bool  // a retry is planned, so no more is read until then
+	final    bool  // no retry can follow
+	closed   bool
 }
 
 // spares holds the buffers of finished streams. Touching a fresh mebibyte would show in the time of a
@@ -59,17 +59,17 @@ func (s *stream) Attach(req *http.Request) error {
 	req.Body, req.Trailer = r, r.trailer
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.current, s.held = r, false
+	s.current, s.reserved = r, false
 	// Over HTTP/1.1 a canceled RoundTrip waits for a blocked Read to return.
 	r.unwatch = context.AfterFunc(req.Context(), func() { _ = r.Close() })
 	return nil
 }
 
-func (s *stream) Hold() bool {
+func (s *stream) Reserve() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.held = s.held || !s.final && int64(len(s.kept)) <= s.limit
-	return s.held
+	s.reserved = s.reserved || !s.final && int64(len(s.kept)) <= s.limit
+	return s.reserved
 }
 
 func (s *stream) Err() error {
@@ -83,7 +83,7 @@ func (s *stream) Err() error {
 
 func (s *stream) Release() {
 	s.mu.Lock()
-	s.final, s.held = true, false
+	s.final, s.reserved = true, false
 	s.unlockAndTidy()
 }
 
@@ -155,7 +155,7 @@ func (r *streamReader) Read(p []byte) (int, error) {
 				maps.Copy(r.trailer, s.trailer)
 			}
 			return 0, s.err
-		case s.reading || s.held:
+		case s.reading || s.reserved:
 			s.changed.Wait()
 		case !s.final && int64(size) <= s.limit:
 			s.reading = true

@@ -11,16 +11,8 @@ import (
 // be most of their cost. RoundTrip finds those calls with the tests here, which are small enough to
 // be inlined. Where one says no, the loop decides.
 
-// onlyActsOnFailure reports whether t's options leave a successful first attempt alone.
-func (t *Transport) onlyActsOnFailure() bool {
-	s := &t.settings
-	return s.observer == nil && s.retryable == nil &&
-		s.maxElapsed <= 0 && !s.watched() && s.responseBuffer <= 0 &&
-		t.prepare == nil && t.limiter == nil && t.pauses == nil && !t.addKeys && !t.retryUnsent
-}
-
-// readyAsItIs reports whether req has a URL, and no body that needs keeping.
-func readyAsItIs(req *http.Request) bool {
+// canSendUnchanged reports whether req has a URL, and no body that needs keeping.
+func canSendUnchanged(req *http.Request) bool {
 	return req.URL != nil && (req.GetBody != nil || !hasBody(req))
 }
 
@@ -30,7 +22,7 @@ func hasBlankKey(req *http.Request) bool {
 	return req.Method != http.MethodGet && idemkey.HasBlank(req.Header)
 }
 
-// doneAsItIs reports whether the response to a first attempt can be returned untouched.
-func doneAsItIs(resp *http.Response) bool {
+// canReturnUnchanged reports whether the response to a first attempt can be returned untouched.
+func canReturnUnchanged(resp *http.Response) bool {
 	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !resume.Tagged(resp)
 }
