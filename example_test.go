@@ -6,13 +6,13 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
@@ -26,7 +26,7 @@ func show(resp *http.Response, err error) {
 }
 
 func Example() {
-	server := script.Serve(retrytest.Status(503), retrytest.Status(200))
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), retrytest.Status(200)))
 	defer server.Close()
 
 	client := &http.Client{Transport: retry.New(http.DefaultTransport)}
@@ -35,7 +35,7 @@ func Example() {
 }
 
 func ExampleOutcome() {
-	server := script.Serve(retrytest.Throttle(429, time.Hour))
+	server := httptest.NewServer(retrytest.Script(retrytest.Throttle(429, time.Hour)))
 	defer server.Close()
 
 	client := retry.NewClient()
@@ -47,7 +47,7 @@ func ExampleOutcome() {
 }
 
 func ExampleOverride() {
-	server := script.Serve(retrytest.Status(503))
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503)))
 	defer server.Close()
 
 	ctx := retry.Override(context.Background(), retry.WithMaxAttempts(2))
@@ -57,7 +57,7 @@ func ExampleOverride() {
 }
 
 func ExampleWithIdempotencyKeys() {
-	server := script.Serve(retrytest.LoseReply(retrytest.Status(201)), retrytest.Status(201))
+	server := httptest.NewServer(retrytest.Script(retrytest.LoseReply(retrytest.Status(201)), retrytest.Status(201)))
 	defer server.Close()
 
 	client := retry.NewClient(retry.WithIdempotencyKeys())
@@ -66,7 +66,7 @@ func ExampleWithIdempotencyKeys() {
 }
 
 func ExampleWithObserver() {
-	server := script.Serve(retrytest.Throttle(429, 50*time.Millisecond), retrytest.Status(200))
+	server := httptest.NewServer(retrytest.Script(retrytest.Throttle(429, 50*time.Millisecond), retrytest.Status(200)))
 	defer server.Close()
 
 	client := retry.NewClient(retry.WithObserver(func(e retry.Event) { fmt.Println(e.Attempt, e.Decision, e.Wait) }))
@@ -78,10 +78,10 @@ func ExampleWithObserver() {
 }
 
 func ExampleWithPrepare() {
-	server := script.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(retrytest.Script(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		fmt.Println(r.Header.Get("Signature"))
 		w.WriteHeader(http.StatusBadGateway)
-	}))
+	})))
 	defer server.Close()
 
 	show(retry.NewClient(retry.WithMaxAttempts(2), retry.WithPrepare(func(req *http.Request) error {
@@ -95,7 +95,7 @@ func ExampleWithPrepare() {
 }
 
 func ExamplePeek() {
-	server := script.Serve(http.NotFoundHandler(), retrytest.Status(200))
+	server := httptest.NewServer(retrytest.Script(http.NotFoundHandler(), retrytest.Status(200)))
 	defer server.Close()
 
 	notYet := func(req *http.Request, resp *http.Response, err error) bool {
@@ -107,7 +107,7 @@ func ExamplePeek() {
 }
 
 func ExampleWithAttemptTimeout() {
-	server := script.Serve(retrytest.Hang(), retrytest.Status(200))
+	server := httptest.NewServer(retrytest.Script(retrytest.Hang(), retrytest.Status(200)))
 	defer server.Close()
 
 	show(retry.NewClient(retry.WithAttemptTimeout(500 * time.Millisecond)).Get(server.URL))
@@ -115,7 +115,7 @@ func ExampleWithAttemptTimeout() {
 }
 
 func ExampleWithBudget() {
-	server := script.Serve(retrytest.Throttle(503, 10*time.Millisecond))
+	server := httptest.NewServer(retrytest.Script(retrytest.Throttle(503, 10*time.Millisecond)))
 	defer server.Close()
 
 	client := retry.NewClient(retry.WithMaxAttempts(3), retry.WithBudget(retry.Budget{Tokens: 3, PerSecond: -1}))
@@ -127,7 +127,7 @@ func ExampleWithBudget() {
 }
 
 func ExampleWithLimiter() {
-	server := script.Serve(retrytest.Status(503))
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503)))
 	defer server.Close()
 
 	client := retry.NewClient(retry.WithLimiter(rate.NewLimiter(rate.Every(time.Hour), 2)))
@@ -138,10 +138,10 @@ func ExampleWithLimiter() {
 
 // A download with a strong ETag goes on where it was cut.
 func Example_resume() {
-	server := script.Serve(retrytest.Cut(10, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(retrytest.Script(retrytest.Cut(10, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("ETag", `"v1"`)
 		http.ServeContent(w, r, "", time.Time{}, strings.NewReader("cut after every ten bytes"))
-	})))
+	}))))
 	defer server.Close()
 
 	resp, err := retry.NewClient().Get(server.URL)

@@ -3,6 +3,7 @@ package retry_test
 import (
 	"context"
 	"crypto/tls"
+	"flag"
 	"io"
 	"log"
 	"math/rand/v2"
@@ -22,11 +23,13 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
-	_ "github.com/retry/retry/internal/seeded"
 )
 
 // TestMain fails the run if any test leaves a goroutine behind, as every open connection does.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // pass -rapid.seed to explore other cases
+	goleak.VerifyTestMain(m)
+}
 
 const someURL = "http://example.test/"
 

@@ -9,13 +9,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/storm"
+	"github.com/retry/retry/internal/stormtest"
 )
 
 func withDefaults(base http.RoundTripper) http.RoundTripper { return retry.New(base) }
 
 func TestStorms(t *testing.T) {
-	for _, s := range storm.Standard {
+	for _, s := range stormtest.Standard {
 		t.Run(s.Name, func(t *testing.T) {
 			got := s.Run(t, withDefaults)
 			t.Logf("success %.2f%%, load %.3f", 100*got.Success, got.Load)
@@ -27,7 +27,7 @@ func TestStorms(t *testing.T) {
 
 func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
 	for _, every := range []time.Duration{0, time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond} {
-		s := storm.Scenario{Calls: 2000, Every: every, Server: storm.Outage(0, time.Hour)}
+		s := stormtest.Scenario{Calls: 2000, Every: every, Server: stormtest.Outage(0, time.Hour)}
 		arrivals := s.Run(t, withDefaults).Arrivals
 		assert.LessOrEqual(t, float64(len(arrivals)-s.Calls), 100+5*arrivals[len(arrivals)-1].Seconds(), "a call every %v", every)
 

@@ -1,6 +1,7 @@
 package backoff_test
 
 import (
+	"flag"
 	"math"
 	"testing"
 	"time"
@@ -10,8 +11,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/retry/retry/backoff"
-	_ "github.com/retry/retry/internal/seeded"
 )
+
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1") // pass -rapid.seed to explore other cases
+	m.Run()
+}
 
 const ms = time.Millisecond
 

@@ -19,7 +19,7 @@ import (
 	"gonum.org/v1/plot/plotter"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/storm"
+	"github.com/retry/retry/internal/stormtest"
 )
 
 var update = flag.Bool("update", false, "measure everything, and rewrite the tables and charts in the docs")
@@ -184,14 +184,16 @@ func outboxFigures(t *testing.T) {
 	}.String())
 }
 
-func outcome(r storm.Result) string { return fmt.Sprintf("%.1f%% at %.2f×", 100*r.Success, r.Load) }
+func outcome(r stormtest.Result) string {
+	return fmt.Sprintf("%.1f%% at %.2f×", 100*r.Success, r.Load)
+}
 
 func stormFigures(t *testing.T) {
 	libraries := append(slices.Clone(retriers), failsafeWithBudget)
 	var standard, headline table
 	standard.add("Scenario", names(libraries)...)
 	headline.add("Success, and load on the server", names(retriers)...)
-	for _, s := range storm.Standard {
+	for _, s := range stormtest.Standard {
 		var cells []string
 		for _, l := range libraries {
 			cells = append(cells, outcome(s.Run(t, l.withUsualDelays)))
@@ -205,7 +207,7 @@ func stormFigures(t *testing.T) {
 	publish(t, "README.md", "storms", headline.String())
 
 	varied := table{{"Server and traffic", "default", "`WithoutBudget`"}}
-	for _, s := range storm.Varied {
+	for _, s := range stormtest.Varied {
 		unbounded := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithoutBudget()) })
 		varied.add(s.Name, outcome(s.Run(t, ours.withUsualDelays)), outcome(unbounded))
 	}
@@ -218,7 +220,7 @@ func stormFigures(t *testing.T) {
 		for i := range points {
 			points[i].X = (float64(i) + 0.5) * step.Seconds()
 		}
-		for _, at := range storm.Recovery.Run(t, l.withUsualDelays).Arrivals {
+		for _, at := range stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals {
 			if i := int(at / step); i < len(points) {
 				points[i].Y += 1 / step.Seconds()
 			}

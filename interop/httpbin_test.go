@@ -2,6 +2,7 @@ package interop
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,7 +14,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
@@ -79,7 +79,7 @@ func TestHttpbinGzipAndRedirects(t *testing.T) {
 }
 
 func TestAWebSocketThroughTheTransport(t *testing.T) {
-	server := script.Serve(retrytest.Status(503), httpbin.New())
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), httpbin.New()))
 	defer server.Close()
 	client := retry.NewClient(fast, retry.WithAttemptTimeout(time.Minute), retry.WithStallTimeout(time.Minute), retry.WithResponseBuffer(100))
 	conn, resp, err := websocket.Dial(t.Context(), strings.Replace(server.URL, "http", "ws", 1)+"/websocket/echo", &websocket.DialOptions{HTTPClient: client})

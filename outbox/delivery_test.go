@@ -20,14 +20,13 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/outbox"
 	"github.com/retry/retry/retrytest"
 )
 
 func TestMessagesArriveInOrderThroughFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ok := script.Say(200, "thanks")
+		ok := say(200, "thanks")
 		server := retrytest.NewPipeServer(t, retrytest.Status(503), retrytest.LoseReply(ok), retrytest.Hang(), ok, retrytest.Throttle(429, 0), ok)
 		var told []string
 		box := open(t, newPath(t), retry.New(server.Transport()), doubling, nil, outbox.WithObserver(nil), outbox.WithObserver(func(e outbox.Event) {

@@ -4,16 +4,17 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
 
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/outbox"
+	"github.com/retry/retry/retrytest"
 )
 
 func Example() {
-	server := script.Serve(script.Say(201, "stored"), script.Say(422, "no such sensor"))
+	server := httptest.NewServer(retrytest.Script(say(201, "stored"), say(422, "no such sensor")))
 	defer server.Close()
 	dir, _ := os.MkdirTemp("", "outbox")
 	defer os.RemoveAll(dir) //nolint:errcheck // it is only a temporary directory
@@ -39,4 +40,9 @@ func Example() {
 	// 2 <nil>
 	// <nil>
 	// attic=35 was rejected with 422
+}
+
+// say answers with a status and a line of text.
+func say(code int, text string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

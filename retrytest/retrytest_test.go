@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -115,4 +116,20 @@ func TestFlakyFollowsItsRateAndSeed(t *testing.T) {
 	assert.InDelta(t, 150, len(first), 30)
 	assert.Equal(t, first, run(1))
 	assert.NotEqual(t, first, run(2))
+}
+
+func TestAScriptPlaysOnAnyServerAndHidesNoReset(t *testing.T) {
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), retrytest.Reset(), retrytest.Status(204)))
+	defer server.Close()
+	var got []string
+	for range 4 {
+		resp, err := server.Client().Get(server.URL)
+		if err != nil {
+			got = append(got, "dropped")
+			continue
+		}
+		require.NoError(t, resp.Body.Close())
+		got = append(got, resp.Status)
+	}
+	assert.Equal(t, []string{"503 Service Unavailable", "dropped", "204 No Content", "204 No Content"}, got)
 }

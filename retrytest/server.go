@@ -57,10 +57,7 @@ func NewPipeServer(t testing.TB, steps ...http.Handler) *Server {
 }
 
 func start(t testing.TB, server *httptest.Server, transport *http.Transport, steps []http.Handler) *Server {
-	if len(steps) == 0 {
-		steps = []http.Handler{Status(http.StatusOK)}
-	}
-	s := &Server{steps: slices.Clone(steps), transport: transport}
+	s := &Server{steps: orOK(steps), transport: transport}
 	server.Config.Handler = http.HandlerFunc(s.serve)
 	server.Config.SetKeepAlivesEnabled(false)
 	server.Start()

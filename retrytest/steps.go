@@ -5,10 +5,35 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
+
+// Script gives request n to step n, and repeats the last step. With no steps it answers 200.
+// It is for programs and examples, which have no [testing.TB] for [NewServer]:
+//
+//	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), retrytest.Status(200)))
+//
+// Like a [Server], it keeps no connection alive.
+func Script(steps ...http.Handler) http.Handler {
+	steps = orOK(steps)
+	var requests atomic.Int64
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Connection", "close")
+		steps[min(requests.Add(1), int64(len(steps)))-1].ServeHTTP(w, r)
+	})
+}
+
+// orOK returns a copy of a script, or one that answers 200 if it has no steps.
+func orOK(steps []http.Handler) []http.Handler {
+	if len(steps) == 0 {
+		return []http.Handler{Status(http.StatusOK)}
+	}
+	return slices.Clone(steps)
+}
 
 // Status answers with code and no body.
 func Status(code int) http.Handler {

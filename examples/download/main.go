@@ -10,21 +10,21 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"time"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
 func main() {
 	content := make([]byte, 32<<20)
 	rand.Read(content)
-	server := script.Serve(retrytest.Cut(3<<20, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(retrytest.Script(retrytest.Cut(3<<20, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("ETag", `"v1"`) // a strong ETag is what makes a download resumable
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
-	})))
+	}))))
 	defer server.Close()
 
 	sum, cuts, err := download(server.URL)

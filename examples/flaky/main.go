@@ -6,11 +6,11 @@ import (
 	"io"
 	"log"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"time"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
@@ -18,10 +18,10 @@ func main() {
 	client := &http.Client{Transport: retry.New(http.DefaultTransport, retry.WithObserver(printEvent))}
 
 	fmt.Println("A GET is retried until it succeeds:")
-	call(client, http.MethodGet, nil, retrytest.Status(503), retrytest.Reset(), retrytest.Throttle(429, time.Second), script.Say(200, "hello"))
+	call(client, http.MethodGet, nil, retrytest.Status(503), retrytest.Reset(), retrytest.Throttle(429, time.Second), say(200, "hello"))
 
 	fmt.Println("\nA POST with no idempotency key is sent only once:")
-	call(client, http.MethodPost, strings.NewReader("one order"), script.Say(503, "try later"))
+	call(client, http.MethodPost, strings.NewReader("one order"), say(503, "try later"))
 
 	fmt.Println("\nA wait of an hour is left to the caller:")
 	call(client, http.MethodGet, nil, retrytest.Throttle(429, time.Hour))
@@ -40,7 +40,7 @@ func printEvent(e retry.Event) {
 }
 
 func call(client *http.Client, method string, body io.Reader, steps ...http.Handler) {
-	server := script.Serve(steps...)
+	server := httptest.NewServer(retrytest.Script(steps...))
 	defer server.Close()
 
 	req, err := http.NewRequest(method, server.URL, body)
@@ -57,4 +57,9 @@ func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+// say answers with a status and a line of text.
+func say(code int, text string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

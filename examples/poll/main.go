@@ -10,22 +10,22 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"time"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
 func main() {
 	notReady := retrytest.Status(http.StatusAccepted)
 	for _, steps := range [][]http.Handler{
-		{notReady, retrytest.Throttle(429, time.Second), notReady, script.Say(200, "42 rows exported")},
-		{notReady, script.Say(422, "no such table")},
+		{notReady, retrytest.Throttle(429, time.Second), notReady, say(200, "42 rows exported")},
+		{notReady, say(422, "no such table")},
 	} {
-		server := script.Serve(steps...)
+		server := httptest.NewServer(retrytest.Script(steps...))
 		if result, err := await(context.Background(), server.URL); err != nil {
 			fmt.Println("failed:", err)
 		} else {
@@ -68,4 +68,9 @@ func look(ctx context.Context, url string) (string, error) {
 		return "", errors.New(resp.Status)
 	}
 	return "", backoff.Permanent(errors.New(text))
+}
+
+// say answers with a status and a line of text.
+func say(code int, text string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,7 +12,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
@@ -25,12 +25,12 @@ func main() {
 func run(name string, opts ...retry.Option) {
 	var succeeded, refusals atomic.Int32
 	quota := rate.NewLimiter(40, 10)
-	server := script.Serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := httptest.NewServer(retrytest.Script(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !quota.Allow() {
 			refusals.Add(1)
 			retrytest.Throttle(http.StatusTooManyRequests, time.Second).ServeHTTP(w, r)
 		}
-	}))
+	})))
 	defer server.Close()
 
 	client, start := retry.NewClient(opts...), time.Now()

@@ -5,15 +5,16 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 
 	"github.com/retry/retry"
-	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/retrytest"
 )
 
 func main() {
-	created := script.Say(201, `{"id": "A1", "item": "tea"}`)
-	server := script.Serve(retrytest.LoseReply(created), created, script.Say(503, "down for repairs"))
+	created := say(201, `{"id": "A1", "item": "tea"}`)
+	server := httptest.NewServer(retrytest.Script(retrytest.LoseReply(created), created, say(503, "down for repairs")))
 	defer server.Close()
 
 	client := NewClient(server.URL, "token", nil, retry.WithObserver(func(e retry.Event) {
@@ -23,4 +24,9 @@ func main() {
 	fmt.Println("Create:", order, err)
 	_, err = client.Get(context.Background(), order.ID, retry.WithMaxAttempts(2))
 	fmt.Println("Get:", err)
+}
+
+// say answers with a status and a line of text.
+func say(code int, text string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

@@ -1,6 +1,6 @@
-// Package storm plays many calls against a failing server, in virtual time. The tests hold this
+// Package stormtest plays many calls against a failing server, in virtual time. The tests hold this
 // module to the figures of its scenarios, and the benchmarks run the same ones on other libraries.
-package storm
+package stormtest
 
 import (
 	"net/http"
