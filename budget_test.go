@@ -2,11 +2,14 @@ package retry_test
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"runtime"
 	"strconv"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -156,5 +159,42 @@ func TestASkippedRetryDoesNotRepeatTheServersWait(t *testing.T) {
 		rt := retry.New(base, every(time.Second), retry.WithBudget(retry.Budget{Tokens: -1}))
 		assert.Equal(t, retry.OverBudget, get(t.Context(), rt, someURL).outcome())
 		assert.Equal(t, 14*time.Second, time.Since(base.start), "the server's wait, and four of the schedule's")
+	})
+}
+
+func TestTheBudgetsBooks(t *testing.T) {
+	noRefill := retry.WithBudget(retry.Budget{PerSecond: -1})
+	bubble(t, "a retry that Prepare fails pays nothing", func(t *testing.T) {
+		rt := retry.New(byPath, every(0), noRefill, retry.WithPrepare(func(req *http.Request) error {
+			if req.URL.RawQuery != "" && retry.Attempt(req) > 1 {
+				return errors.New("no signature")
+			}
+			return nil
+		}))
+		for range 100 {
+			require.ErrorContains(t, get(t.Context(), rt, someURL+"down?sign").err, "no signature")
+		}
+		assert.Equal(t, 100, retriesLeft(t, rt, "http://example.test"))
+	})
+	bubble(t, "hosts that Prepare makes one share a bucket", func(t *testing.T) {
+		rt := retry.New(byPath, noRefill, retry.WithPrepare(func(req *http.Request) error {
+			req.URL.Host = "gateway.test"
+			return nil
+		}))
+		assert.Equal(t, 100, retriesLeft(t, rt, "http://a.test"))
+		assert.Zero(t, retriesLeft(t, rt, "http://b.test"))
+	})
+	bubble(t, "downloads that are cut before their first byte", func(t *testing.T) {
+		base := newFake(func(req *http.Request) (*http.Response, error) {
+			resp, _ := reply(200, "0123456789", "ETag", `"v1"`)(req)
+			if req.Header.Get("Range") != "" {
+				resp, _ = reply(206, "0123456789", "ETag", `"v1"`, "Content-Range", "bytes 0-9/10")(req)
+			}
+			resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
+			return resp, nil
+		})
+		rt := retry.New(base)
+		crowd(1000, func() { assert.Error(t, get(t.Context(), rt, someURL).readErr) })
+		assert.Less(t, len(base.requests)-1000, 300)
 	})
 }

@@ -9,7 +9,7 @@ import (
 
 // Most calls need nothing done before their first attempt or after it, and setting up a call would
 // be most of their cost. RoundTrip finds those calls with the tests here, which are small enough to
-// be inlined. Where one says no, the loop decides.
+// be inlined. Where one says no, the loop decides. fastpath_test.go checks that both ways agree.
 
 // canSendUnchanged reports whether req has a URL, and no body that needs keeping.
 func canSendUnchanged(req *http.Request) bool {

@@ -16,8 +16,7 @@ func Peek(resp *http.Response, n int) []byte {
 	if n <= 0 || !hasContent(resp) {
 		return nil
 	}
-	start, _ := readahead.Of(resp).Fill(int64(n))
-	return bytes.Clone(start)
+	return bytes.Clone(readahead.Of(resp).Peek(int64(n)))
 }
 
 // hasContent reports whether resp has a body that may be read ahead. That of a 101 is a connection.

@@ -1,6 +1,7 @@
 package retry_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"net/http"
@@ -215,4 +216,21 @@ func TestManyShortPausesDoNotPushOutALongOne(t *testing.T) {
 		}
 		require.ErrorContains(t, get(within(t, time.Second), rt, someURL).err, "no requests for another 50s")
 	})
+}
+
+func TestALimitersErrorOnARetryIsReported(t *testing.T) {
+	broken, base := errors.New("redis://secret is down"), newFake(status(503))
+	failsLater := retry.WithLimiter(limiterFunc(func(context.Context) error {
+		if len(base.requests) > 0 {
+			return broken
+		}
+		return nil
+	}))
+	var seen events
+	var log bytes.Buffer
+	r := get(t.Context(), retry.New(base, fast, failsLater, seen.option(), logTo(&log)), someURL)
+	assert.Equal(t, 503, r.resp.StatusCode)
+	require.ErrorIs(t, seen[1].Err, broken)
+	assert.Contains(t, log.String(), "limiter_error=")
+	assert.NotContains(t, log.String(), "secret")
 }

@@ -18,17 +18,14 @@ func RetryAfter(resp *http.Response) (time.Duration, bool) { //nolint:revive // 
 	if resp == nil {
 		return 0, false
 	}
-	return retryAfter(resp.Header, time.Now())
-}
-
-func retryAfter(h http.Header, now time.Time) (longest time.Duration, found bool) {
-	for _, line := range h["Retry-After"] {
+	longest, found := time.Duration(0), false
+	for _, line := range resp.Header["Retry-After"] {
 		// A proxy may have joined lines with commas. Splitting also parts a date from its weekday.
 		for value := range strings.SplitSeq(line, ",") {
 			if wait, ok := parseSeconds(value); ok {
 				longest, found = max(longest, wait), true
 			} else if date, ok := parseDate(value); ok {
-				longest, found = max(longest, date.Sub(dated(h, now))), true
+				longest, found = max(longest, date.Sub(dated(resp.Header))), true
 			}
 		}
 	}
@@ -36,12 +33,12 @@ func retryAfter(h http.Header, now time.Time) (longest time.Duration, found bool
 }
 
 // dated returns the time in h's Date header, or else now.
-func dated(h http.Header, now time.Time) time.Time {
+func dated(h http.Header) time.Time {
 	value := h.Get("Date")
 	if date, ok := parseDate(value[strings.LastIndexByte(value, ',')+1:]); ok {
 		return date
 	}
-	return now
+	return time.Now()
 }
 
 func parseSeconds(s string) (time.Duration, bool) {

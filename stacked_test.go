@@ -83,3 +83,15 @@ func TestACancellationOutranksWhatATransportBelowDecided(t *testing.T) {
 	require.ErrorIs(t, r.err, context.Canceled)
 	assert.Equal(t, retry.Canceled, r.outcome())
 }
+
+func TestAnOuterRetryLeavesTheInnerOnlyWhatIsLeft(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(status(503), status(503), status(503), status(503), status(409), status(503))
+		conflicts := retry.WithRetryable(func(req *http.Request, resp *http.Response, err error) bool {
+			return retry.Retryable(req, resp, err) || err == nil && resp.StatusCode == http.StatusConflict
+		})
+		r := get(t.Context(), retry.New(retry.New(base), conflicts), someURL)
+		assert.Len(t, base.requests, 6)
+		assert.Equal(t, retry.AttemptsUsed, r.outcome())
+	})
+}

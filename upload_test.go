@@ -2,6 +2,7 @@ package retry_test
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -389,4 +390,53 @@ func TestABodyThatFailedOutranksATransientStatus(t *testing.T) {
 	r := do(retry.New(base, fast, seen.option()), request(t.Context(), "PUT", someURL, iotest.ErrReader(broken)))
 	assert.Same(t, broken, r.err)
 	assert.Equal(t, []retry.Decision{retry.Final}, seen.decisions())
+}
+
+func TestAFileIsClosedThoughTheBaseDropsAReaderOfIt(t *testing.T) {
+	// After a GOAWAY, net/http may call GetBody, find no connection, and call it again.
+	f := tempFile(t, strings.NewReader("payload"))
+	base := baseFunc(func(req *http.Request) (*http.Response, error) {
+		_ = req.Body.Close()
+		_, _ = req.GetBody()
+		again, _ := req.GetBody()
+		_ = again.Close()
+		return status(200)(req)
+	})
+	do(retry.New(base), request(t.Context(), "PUT", someURL, f)).requireOK(t, 1)
+	require.ErrorIs(t, f.Close(), os.ErrClosed)
+}
+
+func TestAPanicLeavesNoBodyOpen(t *testing.T) {
+	for name, opt := range map[string]retry.Option{
+		"observer":   retry.WithObserver(func(retry.Event) { panic("mine") }),
+		"Retryable":  retry.WithRetryable(func(*http.Request, *http.Response, error) bool { panic("mine") }),
+		"RetryAfter": retry.WithRetryAfter(func(*http.Response) (time.Duration, bool) { panic("mine") }),
+		"Idempotent": retry.WithIdempotent(func(*http.Request) bool { panic("mine") }),
+		"Prepare":    retry.WithPrepare(func(*http.Request) error { panic("mine") }),
+		"Limiter":    retry.WithLimiter(limiterFunc(func(context.Context) error { panic("mine") })),
+	} {
+		t.Run(name, func(t *testing.T) {
+			sent, answer := oneShot("payload"), oneShot("busy")
+			base := newFake(func(*http.Request) (*http.Response, error) { return &http.Response{StatusCode: 503, Body: answer}, nil })
+			require.PanicsWithValue(t, "mine", func() { do(retry.New(base, opt), request(t.Context(), "PUT", someURL, sent)) })
+			assert.EqualValues(t, 1, sent.closes.Load())
+			assert.EqualValues(t, len(base.requests), answer.closes.Load())
+		})
+	}
+}
+
+func TestAStreamsCopyIsLittleLargerThanTheStream(t *testing.T) {
+	const uploads = 100
+	synctest.Test(t, func(t *testing.T) {
+		runtime.GC() // with the one in liveHeap, this empties the pool of spare blocks
+		before := liveHeap()
+		rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+			hashOf(req.Body)
+			time.Sleep(time.Second)
+			_ = req.Body.Close()
+			return status(200)(req)
+		}))
+		time.AfterFunc(time.Millisecond, func() { assert.Less(t, (liveHeap()-before)/uploads, int64(128<<10)) })
+		crowd(uploads, func() { do(rt, request(t.Context(), "PUT", someURL, io.LimitReader(noise(), 100<<10))) })
+	})
 }

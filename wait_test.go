@@ -2,6 +2,8 @@ package retry_test
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"math"
 	"net/http"
@@ -226,4 +228,37 @@ func TestMaxElapsedCountsTheFirstAttempt(t *testing.T) {
 		assert.Equal(t, retry.WaitTooLong, r.outcome())
 		assert.Equal(t, 1, retry.Attempt(r.resp.Request))
 	})
+}
+
+func TestTheBasesAccountOfACancellationIsKept(t *testing.T) {
+	own := errors.New("the base's own error")
+	ctx, cancel := context.WithCancel(t.Context())
+	r := get(ctx, retry.New(baseFunc(func(*http.Request) (*http.Response, error) {
+		cancel()
+		return nil, fmt.Errorf("%w: %w", own, ctx.Err())
+	})), someURL)
+	require.ErrorIs(t, r.err, own)
+	require.ErrorIs(t, r.err, context.Canceled)
+}
+
+func TestTheCancelChannelEndsAWait(t *testing.T) {
+	for name, tc := range map[string]struct {
+		first baseFunc
+		opt   retry.Option
+	}{
+		"Retry-After": {throttle("3"), nil},
+		"host pause":  {throttle("3"), retry.WithHostPause()},
+		"limiter":     {status(503), onePer(time.Hour)},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base, cancel := newFake(tc.first), make(chan struct{})
+			time.AfterFunc(time.Second, func() { close(cancel) })
+			req := request(t.Context(), "GET", someURL, nil)
+			req.Cancel = cancel //nolint:staticcheck // net/http still honours it
+			r := do(retry.New(base, tc.opt), req)
+			require.ErrorIs(t, r.err, context.Canceled)
+			assert.Equal(t, retry.Canceled, r.outcome())
+			assert.Equal(t, time.Second, time.Since(base.start))
+		})
+	}
 }

@@ -61,3 +61,11 @@ func TestATokenThatExpiresBetweenAttempts(t *testing.T) {
 		})
 	}
 }
+
+func TestATokenRequestsFailureIsNotTakenForTheCallsOwn(t *testing.T) {
+	issuer, api := retrytest.NewServer(t, retrytest.Reset(), answer(200, `{"access_token": "t"}`)), retrytest.NewServer(t)
+	resp, _, err := fetch(&http.Client{Transport: layers["oauth2 below"](tokensFrom(t, issuer), api.Transport())}, api.URL)
+	require.NoError(t, err)
+	assert.Equal(t, 2, retry.Attempt(resp.Request))
+	assert.Len(t, api.Requests(), 1)
+}

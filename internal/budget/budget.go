@@ -74,30 +74,33 @@ func (b *Budget) Failure(u *url.URL, now time.Time) {
 	k.credited -= k.streak.Swap(0) // negative if successes came in since settle: they are still owed
 }
 
-// Take reports whether a retry may go, and whether it paid a token for that.
-func (b *Budget) Take(u *url.URL, now time.Time) (allowed, paid bool) {
+// A Token is what a retry has paid. The zero Token is that of a retry that was free.
+type Token struct{ from *bucket }
+
+// Take reports whether a retry may go, and what it paid for that.
+func (b *Budget) Take(u *url.URL, now time.Time) (_ Token, allowed bool) {
 	if b == nil {
-		return true, false
+		return Token{}, true
 	}
 	e := b.buckets.Get(u)
 	if e == nil || e.Value.streak.Load() >= healthyStreak {
-		return true, false
+		return Token{}, true
 	}
 	k := &e.Value
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	b.settle(k, now)
-	if k.spent+1 > b.size+1e-9 { // ten times 0.1 must make a token
-		return false, false
+	if k.spent+1 > b.size+1e-9 { // the margin is for rounding: ten times 0.1 must make a token
+		return Token{}, false
 	}
 	k.spent++
-	return true, true
+	return Token{from: k}, true
 }
 
-// Refund gives back a token that Take reported as paid.
-func (b *Budget) Refund(u *url.URL) {
-	if e := b.buckets.Get(u); e != nil {
-		k := &e.Value
+// Refund puts the token back in its bucket, and makes it the zero Token.
+func (t *Token) Refund() {
+	if k := t.from; k != nil {
+		t.from = nil
 		k.mu.Lock()
 		defer k.mu.Unlock()
 		k.spent = max(k.spent-1, 0)

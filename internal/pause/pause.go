@@ -39,7 +39,9 @@ func (p *Pauses) Start(u *url.URL, now time.Time, d, limit time.Duration) {
 	}
 	if end := now.Add(length); end.After(s.end) {
 		s.end, s.spread = end, min(length, maxSpread)
-		if d > limit { // the calls go early in any case, so let the last be gone by the limit
+		// The server asked for more than the limit, so the calls will go too early whatever we do.
+		// Spread them before the end instead of after it, so that none is held past the limit.
+		if d > limit {
 			s.spread = -s.spread / 2
 		}
 	}

@@ -2,22 +2,28 @@
 package readahead
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 )
+
+var errDropped = errors.New("retry: the rest of this response was dropped during a wait, to free its connection")
 
 // A Body gives what was read ahead, and then the rest. It is safe for concurrent use.
 type Body struct {
 	src io.ReadCloser
 
-	mu      sync.Mutex
-	idle    sync.Cond // signals that reading has become false
-	reading bool      // a Read of src is in flight
-	closed  bool
-	buf     []byte // read from src and not yet by the caller
-	err     error  // what follows buf
+	mu           sync.Mutex
+	idle         sync.Cond // signals that reading has become false, or that src was closed
+	reading      bool      // a Read of src is in flight
+	closed       bool      // src is
+	buf          []byte    // read from src and not yet by the caller
+	err          error     // what follows buf
+	interrupt    func()    // see SetInterrupt
+	peekDeadline time.Time
 }
 
 // Of makes the body of resp a Body, if it is not one already, and returns it.
@@ -33,10 +39,15 @@ func Of(resp *http.Response) *Body {
 
 // Fill reads until n bytes are held or the body ends. It returns at most n of the bytes held, which
 // must not be changed, and the error that ended the body, if any has.
-func (b *Body) Fill(n int64) ([]byte, error) {
+func (b *Body) Fill(n int64) ([]byte, error) { return b.fill(n, n) }
+
+// FillSome is like Fill, but waits only for the first of the n bytes.
+func (b *Body) FillSome(n int64) ([]byte, error) { return b.fill(1, n) }
+
+func (b *Body) fill(atLeast, n int64) ([]byte, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for b.err == nil && int64(len(b.buf)) < n {
+	for b.err == nil && int64(len(b.buf)) < atLeast {
 		if b.reading {
 			b.idle.Wait()
 			continue
@@ -50,6 +61,49 @@ func (b *Body) Fill(n int64) ([]byte, error) {
 		}
 	}
 	return b.buf[:min(int64(len(b.buf)), n)], b.err
+}
+
+// StartFill runs Fill on another goroutine, and closes the channel when that is over.
+// Closing the Body ends it.
+func (b *Body) StartFill(n int64) <-chan struct{} {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_, _ = b.Fill(n)
+	}()
+	return done
+}
+
+// Peek is like Fill, but once the peek deadline has passed it returns what it has.
+func (b *Body) Peek(n int64) []byte {
+	b.mu.Lock()
+	deadline := b.peekDeadline
+	b.mu.Unlock()
+	if deadline.IsZero() {
+		start, _ := b.Fill(n)
+		return start
+	}
+	select {
+	case <-b.StartFill(n):
+	case <-time.After(time.Until(deadline)):
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.buf[:min(int64(len(b.buf)), n)]
+}
+
+// SetPeekDeadline sets the deadline for Peek. Zero means none.
+func (b *Body) SetPeekDeadline(deadline time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.peekDeadline = deadline
+}
+
+// SetInterrupt gives a way to end a Read of the source, for a source whose Close does not.
+func (b *Body) SetInterrupt(interrupt func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.interrupt = interrupt
 }
 
 // read reads src once, with the lock let go.
@@ -84,15 +138,38 @@ func (b *Body) Read(p []byte) (int, error) {
 	return n, b.err
 }
 
-// Close closes the source, which ends a Read or Fill that is waiting for it.
+// DropRest closes the source, unless it has been read to its end. What was read ahead stays
+// readable, and an error follows it.
+func (b *Body) DropRest() {
+	b.mu.Lock()
+	if b.err != nil {
+		b.mu.Unlock()
+		return
+	}
+	b.err = errDropped
+	_ = b.unlockAndCloseSource()
+}
+
+// Close closes the source. It never waits for a Read.
 func (b *Body) Close() error {
 	b.mu.Lock()
-	again := b.closed
-	b.closed, b.buf, b.err = true, nil, http.ErrBodyReadAfterClose
+	b.buf, b.err = nil, http.ErrBodyReadAfterClose
+	return b.unlockAndCloseSource()
+}
+
+func (b *Body) unlockAndCloseSource() error {
+	again, reading, interrupt := b.closed, b.reading, b.interrupt
+	b.closed = true
 	b.idle.Broadcast()
 	b.mu.Unlock()
-	if again {
+	switch {
+	case again:
 		return nil
+	case !reading:
+		return b.src.Close()
+	case interrupt != nil:
+		interrupt()
 	}
-	return b.src.Close()
+	go b.src.Close() // it may wait for the Read, and that for a server that has gone silent
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,18 +24,20 @@ type section struct {
 	at         io.ReaderAt
 	start, end int64
 	share      bool
-	file       *os.File    // nil for the other kinds
-	info       fs.FileInfo // of file, when the call began
-	current    io.Closer   // the latest attempt's reader
+	file       *os.File       // nil for the other kinds
+	info       fs.FileInfo    // of file, when the call began
+	current    *sectionReader // the latest attempt's reader
 
-	mu    sync.Mutex
-	users int // open readers, and the call until Release
+	mu       sync.Mutex
+	readers  []*sectionReader // those that are open
+	newest   *sectionReader
+	released bool
 }
 
 // newSection returns nil unless body is one of the types whose Read and ReadAt are known to agree.
 // Having ReadAt is not enough: a type that embeds a file and encrypts in Read has it too.
 func newSection(body io.ReadCloser, share bool) *section {
-	s := &section{body: body, share: share, users: 1}
+	s := &section{body: body, share: share}
 	var seeker io.Seeker
 	switch r := unwrap(body).(type) {
 	case *bytes.Reader:
@@ -79,36 +82,70 @@ func (s *section) Reserve() bool {
 }
 
 func (s *section) Attach(req *http.Request) error {
-	body, err := s.open()
+	first := s.current == nil
+	s.CloseReaders()
+	reader, err := s.open()
 	if err != nil {
 		return err
 	}
-	if s.current != nil {
-		_ = s.current.Close()
-	} else if s.file != nil {
-		body = fileReader{body.(*sectionReader)}
+	req.Body, s.current = reader, reader
+	if first && s.file != nil {
+		req.Body = fileReader{reader}
 	}
-	req.Body, s.current = body, body
 	if s.share {
-		req.GetBody = s.open
+		req.GetBody = s.getBody
 	}
 	return nil
 }
 
-func (s *section) open() (io.ReadCloser, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.users == 0 {
-		return nil, http.ErrBodyReadAfterClose
+func (s *section) getBody() (io.ReadCloser, error) {
+	reader, err := s.open()
+	if err != nil {
+		return nil, err
 	}
-	s.users++
-	return &sectionReader{s: s, off: s.start}, nil
+	return reader, nil
 }
 
+func (s *section) open() (*sectionReader, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.released && len(s.readers) == 0 {
+		return nil, ErrReaderClosed
+	}
+	r := &sectionReader{s: s, off: s.start}
+	s.readers, s.newest = append(s.readers, r), r
+	return r, nil
+}
+
+func (s *section) CloseReaders() {
+	s.closeWhere(func(*sectionReader) bool { return true })
+}
+
+// Release also closes the readers that net/http has dropped: after a GOAWAY it may call GetBody,
+// find no connection, and call GetBody again. Only the newest of those can be in use.
 func (s *section) Release() {
 	s.mu.Lock()
-	s.users--
-	last := s.users == 0
+	s.released = true
+	unused := len(s.readers) == 0
+	s.mu.Unlock()
+	if unused {
+		_ = s.body.Close()
+		return
+	}
+	s.closeWhere(func(r *sectionReader) bool {
+		return !r.started.Load() && r != s.current && r != s.newest
+	})
+}
+
+// closeWhere closes the readers that match, and the caller's body if nobody can need it again.
+func (s *section) closeWhere(matches func(*sectionReader) bool) {
+	s.mu.Lock()
+	wasInUse := len(s.readers) > 0
+	for _, r := range s.readers {
+		r.closed.Store(matches(r))
+	}
+	s.readers = slices.DeleteFunc(s.readers, func(r *sectionReader) bool { return r.closed.Load() })
+	last := s.released && wasInUse && len(s.readers) == 0
 	s.mu.Unlock()
 	if last {
 		_ = s.body.Close()
@@ -116,15 +153,16 @@ func (s *section) Release() {
 }
 
 type sectionReader struct {
-	s      *section
-	off    int64
-	closed atomic.Bool
+	s               *section
+	off             int64
+	started, closed atomic.Bool
 }
 
 func (r *sectionReader) Read(p []byte) (int, error) {
 	if r.closed.Load() {
-		return 0, http.ErrBodyReadAfterClose
+		return 0, ErrReaderClosed
 	}
+	r.started.Store(true)
 	if r.off >= r.s.end {
 		return 0, io.EOF
 	}
@@ -138,9 +176,7 @@ func (r *sectionReader) Read(p []byte) (int, error) {
 }
 
 func (r *sectionReader) Close() error {
-	if !r.closed.Swap(true) {
-		r.s.Release()
-	}
+	r.s.closeWhere(func(open *sectionReader) bool { return open == r })
 	return nil
 }
 
@@ -150,7 +186,7 @@ type fileReader struct{ *sectionReader }
 
 func (r fileReader) Read(p []byte) (int, error) {
 	if r.closed.Load() {
-		return 0, http.ErrBodyReadAfterClose
+		return 0, ErrReaderClosed
 	}
 	return r.s.note(r.s.file.Read(p))
 }

@@ -5,10 +5,15 @@
 package replay
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"sync/atomic"
 )
+
+// ErrReaderClosed is what a reader gives once it is closed. net/http meets it when an HTTP/2
+// connection dies before the request is written: it closes the body, and then tries to send it again.
+var ErrReaderClosed = fmt.Errorf("%w (this attempt's copy)", http.ErrBodyReadAfterClose)
 
 // A Source is a request body that can be read more than once. One goroutine calls its methods.
 type Source interface {
@@ -19,6 +24,8 @@ type Source interface {
 	Reserve() bool
 	// Err returns the error, if any, that reading the caller's body gave.
 	Err() error
+	// CloseReaders closes every reader that is open, for when nobody else is sure to.
+	CloseReaders()
 	// Release says that no attempt will follow. The caller's body is closed with its last reader.
 	Release()
 }

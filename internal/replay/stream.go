@@ -5,7 +5,6 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"slices"
 	"sync"
 )
 
@@ -20,7 +19,7 @@ type stream struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	current  *streamReader
-	kept     []byte
+	kept     blocks
 	err      error // what follows kept
 	reading  bool  // a Read of src is in flight
 	reserved bool  // a retry is planned, so no more is read until then
@@ -28,18 +27,12 @@ type stream struct {
 	closed   bool
 }
 
-// spares holds the buffers of finished streams. Touching a fresh mebibyte would show in the time of a
-// fast upload.
-var spares = sync.Pool{New: func() any { return new([]byte) }}
-
-const maxSpare = 2 << 20
-
 // forget drops what was kept.
 func (s *stream) forget() {
-	if size := cap(s.kept); !s.reading && 0 < size && size <= maxSpare {
-		spares.Put(new(s.kept[:0]))
+	if !s.reading { // a Read in flight still writes to the last block
+		s.kept.recycle()
 	}
-	s.kept = nil
+	s.kept = blocks{}
 }
 
 func newStream(req *http.Request, limit int64) *stream {
@@ -48,10 +41,14 @@ func newStream(req *http.Request, limit int64) *stream {
 	return s
 }
 
-func (s *stream) Attach(req *http.Request) error {
+func (s *stream) CloseReaders() {
 	if s.current != nil {
 		_ = s.current.Close()
 	}
+}
+
+func (s *stream) Attach(req *http.Request) error {
+	s.CloseReaders()
 	if err := s.Err(); err != nil {
 		return err
 	}
@@ -68,7 +65,7 @@ func (s *stream) Attach(req *http.Request) error {
 func (s *stream) Reserve() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reserved = s.reserved || !s.final && int64(len(s.kept)) <= s.limit
+	s.reserved = s.reserved || !s.final && int64(s.kept.size) <= s.limit
 	return s.reserved
 }
 
@@ -105,18 +102,6 @@ func (s *stream) unlockAndTidy() {
 	}
 }
 
-// room returns up to n bytes of the spare capacity of kept, which it makes if there is none.
-func (s *stream) room(n int) []byte {
-	if s.kept == nil {
-		s.kept = *spares.Get().(*[]byte)
-	}
-	size := len(s.kept)
-	if size == cap(s.kept) { // the last step goes just past the limit, to see whether the stream does
-		s.kept = slices.Grow(s.kept, int(min(3*int64(size), s.limit-int64(size)))+4<<10)
-	}
-	return s.kept[size:min(size+n, cap(s.kept))]
-}
-
 // fill reads the source once, into room. It has its own goroutine, so that the
 // reader who asked can be closed meanwhile; the bytes then go to the next one.
 func (s *stream) fill(room []byte) {
@@ -124,7 +109,8 @@ func (s *stream) fill(room []byte) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.closed {
-		s.kept, s.err = s.kept[:len(s.kept)+n], err
+		s.kept.size += n
+		s.err = err
 	}
 	s.reading = false
 	s.changed.Broadcast()
@@ -143,11 +129,11 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for len(p) > 0 {
-		switch size := len(s.kept); {
+		switch {
 		case r.closed:
-			return 0, http.ErrBodyReadAfterClose
-		case r.off < size:
-			n := copy(p, s.kept[r.off:])
+			return 0, ErrReaderClosed
+		case r.off < s.kept.size:
+			n := s.kept.copyTo(p, r.off)
 			r.off += n
 			return n, nil
 		case s.err != nil:
@@ -157,9 +143,9 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			return 0, s.err
 		case s.reading || s.reserved:
 			s.changed.Wait()
-		case !s.final && int64(size) <= s.limit:
+		case !s.final && int64(s.kept.size) <= s.limit:
 			s.reading = true
-			go s.fill(s.room(len(p)))
+			go s.fill(s.kept.room(len(p)))
 		default:
 			if n := r.readThrough(p); n > 0 {
 				return n, nil
@@ -179,7 +165,7 @@ func (r *streamReader) readThrough(p []byte) int {
 	n, err := s.src.Read(p)
 	s.mu.Lock()
 	s.reading = false
-	if !s.closed { // else the error is of our making
+	if !s.closed { // our own Close may have caused the error, and then the caller is not to blame
 		s.err = err
 	}
 	return n

@@ -120,17 +120,24 @@ func (b *body) readPart(p []byte) int {
 	case err == nil:
 	case missing.start == missing.end, err == io.EOF && missing.end == unknown:
 		b.err = io.EOF
-	case err == io.EOF: // a server may send less than it was asked for
-		b.cut, b.gap.Cut = true, io.ErrUnexpectedEOF
 	default:
-		b.cut, b.gap.Cut = true, err
+		b.cut, b.gap.Cut = true, AsCut(err)
 	}
 	return n
 }
 
+// AsCut returns the error for a part that ended too soon. Even a clean end is a cut then: a server
+// may send less than it was asked for.
+func AsCut(err error) error {
+	if err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+		return io.ErrUnexpectedEOF
+	}
+	return err
+}
+
 func (b *body) resume() error {
 	if ended := b.ctx.Err(); ended != nil {
-		if errors.Is(b.gap.Cut, context.Cause(b.ctx)) {
+		if errors.Is(b.gap.Cut, ended) || errors.Is(b.gap.Cut, context.Cause(b.ctx)) {
 			return b.gap.Cut
 		}
 		return ended // the connection's end can be seen before its reason

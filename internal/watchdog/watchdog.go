@@ -5,7 +5,7 @@ import (
 	"context"
 	"io"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -22,10 +22,11 @@ func (timeoutError) Timeout() bool        { return true }
 func (timeoutError) Temporary() bool      { return true }
 func (timeoutError) Is(target error) bool { return target == context.DeadlineExceeded }
 
-// A Watch guards one attempt.
+// A Watch guards one attempt. A nil Watch has no limit, and can be stopped.
 type Watch struct {
-	cancel context.CancelCauseFunc
-	timer  *time.Timer
+	cancel   context.CancelCauseFunc
+	timer    *time.Timer
+	deadline time.Time
 }
 
 // Start returns the context for an attempt. If limit is positive, the context is canceled after
@@ -34,16 +35,35 @@ func Start(ctx context.Context, limit time.Duration) (context.Context, *Watch) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	w := &Watch{cancel: cancel}
 	if limit > 0 {
+		w.deadline = time.Now().Add(limit)
 		w.timer = time.AfterFunc(limit, func() { cancel(ErrAttempt) })
 	}
 	return ctx, w
 }
 
+// Deadline returns when the limit runs out, or would have. It is zero if there is no limit.
+func (w *Watch) Deadline() time.Time {
+	if w == nil {
+		return time.Time{}
+	}
+	return w.deadline
+}
+
 // Stop lifts the limit. The first call reports whether that was too late.
 func (w *Watch) Stop() (expired bool) {
-	expired = w.timer != nil && !w.timer.Stop()
+	if w == nil || w.timer == nil {
+		return false
+	}
+	expired = !w.timer.Stop()
 	w.timer = nil
 	return expired
+}
+
+// Cancel ends the attempt's context. It is safe for concurrent use.
+func (w *Watch) Cancel() {
+	if w != nil {
+		w.cancel(nil)
+	}
 }
 
 // Guard ties the attempt's context to the body of resp, which may be nil: closing the body ends
@@ -54,29 +74,30 @@ func (w *Watch) Guard(resp *http.Response, stall time.Duration) {
 		w.cancel(nil)
 		return
 	}
-	src := resp.Body
-	resp.Body = &body{src: src, stall: stall, close: sync.OnceValue(func() error {
-		defer w.cancel(nil)
-		return src.Close()
-	})}
+	resp.Body = &body{src: resp.Body, watch: w, stall: stall}
 }
 
 type body struct {
-	src     io.Reader
-	close   func() error
+	src   io.ReadCloser
+	watch *Watch
+
 	stall   time.Duration
 	timer   *time.Timer
 	stalled bool
+
+	reading, closed atomic.Bool // Close may come during a Read
 }
 
 func (b *body) Read(p []byte) (int, error) {
+	b.reading.Store(true)
+	defer b.reading.Store(false)
 	switch {
 	case b.stall <= 0:
 		return b.src.Read(p)
 	case b.stalled:
 		return 0, ErrStall
 	case b.timer == nil:
-		b.timer = time.AfterFunc(b.stall, func() { _ = b.close() })
+		b.timer = time.AfterFunc(b.stall, func() { _ = b.Close() })
 	default:
 		b.timer.Reset(b.stall)
 	}
@@ -88,4 +109,14 @@ func (b *body) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (b *body) Close() error { return b.close() }
+func (b *body) Close() error {
+	if b.closed.Swap(true) {
+		return nil
+	}
+	// Some bodies, such as net/http's gzip reader, cannot be closed until their Read has returned.
+	if b.reading.Load() {
+		b.watch.Cancel()
+	}
+	defer b.watch.Cancel()
+	return b.src.Close()
+}

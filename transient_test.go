@@ -32,21 +32,23 @@ func TestWhichStatusesAreRetried(t *testing.T) {
 	}
 }
 
-// These are the errors that loopback cannot give. network_test.go and pool_test.go provoke the others.
+// These are the errors that loopback cannot give. network_test.go, errortext_test.go and pool_test.go
+// provoke the others.
 func TestWhichErrorsAreTransient(t *testing.T) {
 	socket := func(errno syscall.Errno) error {
 		return &url.Error{Op: "Get", Err: &net.OpError{Op: "dial", Err: os.NewSyscallError("connect", errno)}}
 	}
 	for _, errno := range []syscall.Errno{
 		syscall.ECONNABORTED, syscall.EPIPE, syscall.ENETDOWN, syscall.ENETUNREACH, syscall.EHOSTUNREACH, syscall.ETIMEDOUT,
-		10051, 10053, 10054, 10060, 10061, 10065, // Windows
+		syscall.EADDRNOTAVAIL, syscall.EADDRINUSE, syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.EHOSTDOWN,
+		10048, 10055, 10051, 10053, 10054, 10060, 10061, 10065, // Windows
 	} {
 		assert.True(t, retry.Retryable(nil, nil, socket(errno)), "errno %d", errno)
 	}
 	assert.True(t, retry.Retryable(nil, nil, &retry.Error{Err: fmt.Errorf("below: %w", io.EOF)}))
 
 	for _, err := range []error{
-		nil, socket(syscall.EACCES), context.Canceled, errors.New("oauth2: invalid_grant"),
+		nil, socket(syscall.EACCES), socket(syscall.ENOENT), context.Canceled, errors.New("oauth2: invalid_grant"),
 		errors.New("the server said: stream error: stream ID 1; connection reset by peer; EOF"),
 	} {
 		assert.False(t, retry.Retryable(nil, nil, err), "%v", err)

@@ -1,0 +1,95 @@
+package retry_test
+
+// These tests are of what a call does with the base's connections between its attempts.
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/retrytest"
+)
+
+func TestRetriesLeaveABadConnection(t *testing.T) {
+	for name, tc := range map[string]struct {
+		p     protocol
+		fault http.Handler
+	}{
+		"a bad backend over HTTP/1.1": {http1, text(503, "unwell")},
+		"a bad backend over HTTP/2":   {http2, text(503, "unwell")},
+		"silence over HTTP/2":         {http2, retrytest.Hang()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			var first atomic.Pointer[net.TCPConn]
+			server := serve(t, tc.p, handle(func(w http.ResponseWriter, r *http.Request) {
+				if !first.CompareAndSwap(nil, socket(r)) && first.Load() == socket(r) {
+					tc.fault.ServeHTTP(w, r)
+				}
+			}))
+			get(t.Context(), server.base, server.URL)
+			rt := retry.New(server.base, every(10*time.Millisecond), retry.WithAttemptTimeout(300*time.Millisecond))
+			get(t.Context(), rt, server.URL).requireOK(t, 4)
+		})
+	}
+	bubble(t, "a 429 is not the connection's fault", func(t *testing.T) {
+		base := newFake(status(429))
+		get(t.Context(), retry.New(base), someURL)
+		require.Len(t, base.requests, 6)
+		assert.False(t, base.requests[5].Close)
+	})
+}
+
+func TestALongWaitFreesItsConnection(t *testing.T) {
+	long := noiseString(70 << 10)
+	synctest.Test(t, func(t *testing.T) {
+		server := retrytest.NewPipeServer(t, chunked(503, long, "Retry-After", "30"), text(200, "healthy"))
+		base := server.Transport().(*http.Transport)
+		base.MaxConnsPerHost = 1
+		// The limiter lets the first attempt go, and refuses the retry, so the response is returned after all.
+		rt := retry.New(base, onePer(time.Hour))
+		waiting := make(chan result)
+		go func() { waiting <- get(within(t, time.Minute), rt, server.URL) }()
+		synctest.Wait()
+		assert.Equal(t, "healthy", get(within(t, time.Second), base, server.URL).body)
+
+		r := <-waiting
+		assert.Equal(t, long[:64<<10+1], r.body)
+		require.ErrorContains(t, r.readErr, "dropped during a wait")
+	})
+}
+
+func TestAShortWaitKeepsALongResponseWhole(t *testing.T) {
+	long := noiseString(200 << 10)
+	synctest.Test(t, func(t *testing.T) {
+		server := retrytest.NewPipeServer(t, text(503, long))
+		r := get(t.Context(), retry.New(server.Transport(), every(time.Millisecond), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
+		assert.Equal(t, retry.OverBudget, r.outcome())
+		requireWhole(t, long, r)
+	})
+}
+
+// net/http closes a request's body when its HTTP/2 connection dies, and may then try to send it again.
+func TestMeetingOurOwnClosedReaderIsTransient(t *testing.T) {
+	for name, body := range map[string]io.Reader{"stream": oneShot("payload"), "file": tempFile(t, strings.NewReader("payload"))} {
+		second := newFake(status(200))
+		base := baseFunc(func(req *http.Request) (*http.Response, error) {
+			if retry.Attempt(req) > 1 {
+				return second.RoundTrip(req)
+			}
+			_ = req.Body.Close()
+			_, err := req.Body.Read(make([]byte, 1))
+			return nil, err
+		})
+		do(retry.New(base, fast), request(t.Context(), "PUT", someURL, body)).requireOK(t, 2)
+		assert.Equal(t, []string{"payload"}, second.bodies, name)
+	}
+}

@@ -1,0 +1,90 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptrace"
+
+	"github.com/retry/retry/internal/watchdog"
+)
+
+// send makes the next attempt with the gate's pass, and puts it in *a.
+func (c *call) send(a *attempt, p pass) {
+	*a = attempt{req: c.out.req, pass: p}
+	if req := c.build(a); req != nil {
+		c.out.handOver()
+		resp, err := c.t.base.RoundTrip(req)
+		c.receive(a, req, resp, err)
+	}
+}
+
+// build returns the request to send for a, and starts a's timeout and trace. If the caller's own
+// code fails (its body, or WithPrepare), build makes that a's outcome and returns nil.
+func (c *call) build(a *attempt) *http.Request {
+	// A context may come marked by another call, as when it was taken from a response's Request.
+	// Attempt would then give that call's number, unless this one puts its own mark over it.
+	hasOtherMark := c.mark.attempt != 0
+	if !c.retried && !hasOtherMark && !c.settings.hasTimeouts() && !c.out.needsCopy() {
+		return c.out.req
+	}
+
+	marked := c.attemptContext(c.plan.sent + 1)
+	ctx := marked
+	if c.settings.hasTimeouts() {
+		ctx, a.watch = watchdog.Start(ctx, c.settings.attemptTimeout)
+	}
+	if c.out.needsProofUnsent() {
+		a.trace = new(connTrace)
+		ctx = httptrace.WithClientTrace(ctx, a.trace.hooks())
+	}
+	req, err := c.out.copy(ctx)
+	if err != nil {
+		a.err, a.neverSent = err, true
+		if a.stopTimeout() {
+			c.plan.countSent(1) // or a WithPrepare that always hangs would be tried for ever
+		}
+		a.watch.Cancel()
+		return nil
+	}
+	// After two failures, have the base retire the connection that this attempt gets, so that the
+	// next finds another. An upgrade has its own Connection header, which this would contradict.
+	if c.history.connectionSuspects >= 2 && req.Header.Get("Upgrade") == "" {
+		req.Close = true
+	}
+
+	// Policies and observers get a context that the attempt timeout does not end. Otherwise they
+	// would take a timeout for the caller's cancellation.
+	a.req = req
+	if ctx != marked {
+		a.req = req.WithContext(marked)
+	}
+	return req
+}
+
+// receive takes what the base returned for req as a's outcome.
+func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err error) {
+	a.resp, a.pass.sentTo = resp, req.URL
+	switch {
+	case resp == nil && err == nil:
+		err = errors.New("retry: the base transport returned neither a response nor an error")
+	case resp != nil && resp.Body == nil:
+		resp.Body = http.NoBody
+	}
+	if err != nil {
+		a.fail(err)
+		a.inner = innerOfError(req, err, c.out.bodyErr())
+	} else if resp.Request != req {
+		a.inner = innerOfResponse(resp)
+	}
+	c.plan.countSent(max(a.inner.attempts, 1))
+	if a.watch != nil {
+		a.watch.Guard(a.resp, c.settings.stallTimeout)
+	}
+}
+
+// attemptContext returns the call's context, marked as that of attempt n.
+func (c *call) attemptContext(n int) context.Context {
+	m := &mark{overrides: c.mark.overrides, attempt: n, attemptsLeft: c.plan.limitBelow(&c.settings)}
+	return m.in(c.caller.ctx)
+}
