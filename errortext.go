@@ -106,7 +106,7 @@ func isCutHead(text string) bool {
 	cutAfterCR := strings.HasSuffix(part, "\r")
 	switch complaint {
 	case "malformed HTTP response":
-		return part != "" && (strings.HasPrefix("HTTP/1.1", part) || part == "HTTP/1.0")
+		return part != "" && (strings.HasPrefix("HTTP/1.1", part) || part == "HTTP/1.0") //nolint:gocritic // part is the shorter
 	case "malformed HTTP status code":
 		return cutAfterCR || len(part) < 3 && strings.Trim(part, "0123456789") == ""
 	case "malformed MIME header: missing colon:":
