@@ -43,6 +43,8 @@ func chaosOptions() []retry.Option {
 		retry.WithIdempotencyKeys(),
 		retry.WithRetryUnsent(),
 		retry.WithHostPause(),
+		retry.WithPacing(),
+		retry.WithRetryRefused(),
 		retry.WithoutResume(),
 		retry.WithLimiter(rate.NewLimiter(2000, 1)),
 		retry.WithPrepare(func(req *http.Request) error { req.Header.Set("Signed", "yes"); return nil }),

@@ -38,6 +38,8 @@ func everyOption(log *bytes.Buffer) map[string]retry.Option {
 		"WithMaxElapsed":       retry.WithMaxElapsed(2500 * time.Millisecond),
 		"WithMaxRetryAfter":    retry.WithMaxRetryAfter(time.Second),
 		"WithObserver":         retry.WithObserver(func(e retry.Event) { say(e.Decision.String()) }),
+		"WithPacing":           retry.WithPacing(),
+		"WithRetryRefused":     retry.WithRetryRefused(503),
 		"WithPrepare":          retry.WithPrepare(func(*http.Request) error { say("prepare"); return nil }),
 		"WithResponseBuffer":   retry.WithResponseBuffer(100),
 		"WithRetryAfter":       retry.WithRetryAfter(func(*http.Response) (time.Duration, bool) { return time.Second, say("wait") }),

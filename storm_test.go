@@ -2,7 +2,7 @@ package retry_test
 
 import (
 	"net/http"
-	"slices"
+	"sort"
 	"testing"
 	"time"
 
@@ -29,11 +29,11 @@ func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
 	for _, every := range []time.Duration{0, time.Millisecond, 10 * time.Millisecond, 100 * time.Millisecond} {
 		s := stormtest.Scenario{Calls: 2000, Every: every, Server: stormtest.Outage(0, time.Hour)}
 		arrivals := s.Run(t, withDefaults).Arrivals
-		assert.LessOrEqual(t, float64(len(arrivals)-s.Calls), 100+5*arrivals[len(arrivals)-1].Seconds(), "a call every %v", every)
+		assert.LessOrEqual(t, float64(len(arrivals)-s.Calls), 100+5*arrivals[len(arrivals)-1].At.Seconds(), "a call every %v", every)
 
 		// While calls keep coming, no token goes unused.
 		busy := max(2000*every, time.Second)
-		sent, _ := slices.BinarySearch(arrivals, busy)
+		sent := sort.Search(len(arrivals), func(i int) bool { return arrivals[i].At >= busy })
 		assert.InDelta(t, 100+5*busy.Seconds(), sent-s.Calls, 3, "a call every %v", every)
 	}
 }

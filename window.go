@@ -2,6 +2,7 @@ package retry
 
 import (
 	"context"
+	"errors"
 	"math"
 	"net/http"
 	"time"
@@ -45,14 +46,14 @@ func (c caller) sleep(d time.Duration, early <-chan struct{}) bool {
 // A window is the limits on the wait before one attempt.
 type window struct {
 	caller
-	first      bool // no attempt has been sent
-	began      time.Time
-	maxElapsed time.Duration // zero for a first attempt, which it does not limit
-	maxPause   time.Duration // the call's WithMaxRetryAfter
+	first         bool // no attempt has been sent
+	began         time.Time
+	maxElapsed    time.Duration // zero for a first attempt, which it does not limit
+	maxRetryAfter time.Duration
 }
 
 func (c *call) window() window {
-	w := window{caller: c.caller, first: c.plan.sent == 0, maxPause: c.settings.maxRetryAfter}
+	w := window{caller: c.caller, first: c.plan.sent == 0, maxRetryAfter: c.settings.maxRetryAfter}
 	if !w.first {
 		w.began, w.maxElapsed = c.plan.began, c.settings.maxElapsed
 	}
@@ -70,6 +71,12 @@ func (w window) timeLeft(from time.Time) time.Duration {
 		left = min(left, w.maxElapsed-max(from.Sub(w.began), 0))
 	}
 	return left
+}
+
+// retryMetDeadline reports whether the deadline has ended the wait for a retry. Such a call still
+// has a real outcome to return, and so is not Canceled.
+func (w window) retryMetDeadline() bool {
+	return !w.first && errors.Is(w.ctx.Err(), context.DeadlineExceeded)
 }
 
 // context returns the window as a context, for a Limiter.

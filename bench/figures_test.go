@@ -220,8 +220,8 @@ func stormFigures(t *testing.T) {
 		for i := range points {
 			points[i].X = (float64(i) + 0.5) * step.Seconds()
 		}
-		for _, at := range stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals {
-			if i := int(at / step); i < len(points) {
+		for _, arrival := range stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals {
+			if i := int(arrival.At / step); i < len(points) {
 				points[i].Y += 1 / step.Seconds()
 			}
 		}

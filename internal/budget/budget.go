@@ -18,6 +18,10 @@ const healthyStreak = 20
 
 // A Budget is safe for concurrent use. A nil Budget allows every retry.
 type Budget struct {
+	// Lenient makes retries free while an origin is only lossy (see health), and lets a call
+	// wait for the answers to paid retries (see Unanswered). Set it before the Budget is used.
+	Lenient bool
+
 	size, perSuccess, perSecond float64
 
 	recovered int64 // a streak this long has filled any bucket, which can then be forgotten
@@ -32,6 +36,9 @@ type bucket struct {
 	spent    float64   // tokens missing
 	credited int64     // the part of streak that spent already reflects
 	settled  time.Time // the time that spent reflects
+
+	health         health
+	paid, answered int64 // retries that took a token, and those of them that are over
 }
 
 // New returns a Budget whose buckets hold size tokens, and gain some from each success and each
@@ -71,6 +78,7 @@ func (b *Budget) Failure(u *url.URL, now time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	b.settle(k, now)
+	k.health.failed()
 	k.credited -= k.streak.Swap(0) // negative if successes came in since settle: they are still owed
 }
 
@@ -90,26 +98,70 @@ func (b *Budget) Take(u *url.URL, now time.Time) (_ Token, allowed bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	b.settle(k, now)
-	if k.spent+1 > b.size+1e-9 { // the margin is for rounding: ten times 0.1 must make a token
+	short := k.spent+1 > b.size+1e-9 // the margin is for rounding: ten times 0.1 must make a token
+	switch {
+	case short && b.Lenient && k.health.lossy():
+		return Token{}, true
+	case short:
 		return Token{}, false
 	}
 	k.spent++
+	k.paid++
 	return Token{from: k}, true
 }
 
 // Refund puts the token back in its bucket, and makes it the zero Token.
-func (t *Token) Refund() {
+func (t *Token) Refund() { t.end(1) }
+
+// Forfeit says that the token's retry is over and did not succeed, and makes it the zero Token.
+func (t *Token) Forfeit() { t.end(0) }
+
+func (t *Token) end(refund float64) {
 	if k := t.from; k != nil {
 		t.from = nil
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.spent = max(k.spent-1, 0)
+		k.spent = max(k.spent-refund, 0)
+		k.answered++
 	}
+}
+
+// Refills reports whether time alone brings tokens, so that it is worth waiting for one.
+func (b *Budget) Refills() bool { return b != nil && b.perSecond > 0 && b.size >= 1 }
+
+// Probes are the paid retries that were under way at one moment. Their answers may show that the
+// origin is back. The zero value has none.
+type Probes struct {
+	of   *bucket
+	paid int64
+}
+
+// Unanswered returns the paid retries now under way to u's origin. It gives none unless b is Lenient.
+func (b *Budget) Unanswered(u *url.URL) Probes {
+	e := b.buckets.Get(u)
+	if e == nil || !b.Lenient {
+		return Probes{}
+	}
+	k := &e.Value
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return Probes{of: k, paid: k.paid}
+}
+
+// Pending reports whether fewer retries have been answered than had been paid for at that moment.
+func (p Probes) Pending() bool {
+	if p.of == nil {
+		return false
+	}
+	p.of.mu.Lock()
+	defer p.of.mu.Unlock()
+	return p.of.answered < p.paid
 }
 
 // settle credits k, which is locked, with the successes and the time since it was last settled.
 func (b *Budget) settle(k *bucket, now time.Time) {
 	streak := k.streak.Load()
+	k.health.succeeded(streak - k.credited)
 	earned := float64(streak-k.credited) * b.perSuccess
 	if now.After(k.settled) {
 		earned += now.Sub(k.settled).Seconds() * b.perSecond
