@@ -153,3 +153,26 @@ func Example_resume() {
 	fmt.Println(string(body), err)
 	// Output: cut after every ten bytes <nil>
 }
+
+func ExampleWithPacing() {
+	server := httptest.NewServer(retrytest.Script(retrytest.Throttle(429, 100*time.Millisecond), retrytest.Status(200)))
+	defer server.Close()
+
+	// The first POST may not be repeated. But its Retry-After holds back the second, which gets through.
+	client := retry.NewClient(retry.WithPacing())
+	show(client.Post(server.URL, "text/plain", strings.NewReader("first")))
+	show(client.Post(server.URL, "text/plain", strings.NewReader("second")))
+	// Output:
+	// 429 on attempt 1: not idempotent
+	// 200 on attempt 1: done
+}
+
+func ExampleWithRetryRefused() {
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(429), retrytest.Status(529), retrytest.Status(500)))
+	defer server.Close()
+
+	// This API does no work when it answers 429 or 529. After a 500 it may have.
+	client := retry.NewClient(retry.WithRetryRefused(529))
+	show(client.Post(server.URL, "text/plain", strings.NewReader("a prompt")))
+	// Output: 500 on attempt 3: not idempotent
+}

@@ -24,8 +24,11 @@ type healthyCall struct {
 func healthyCalls(ctx context.Context) map[string]healthyCall {
 	ok := &http.Response{StatusCode: 200, ContentLength: 2, Body: io.NopCloser(nil), Header: http.Header{"Content-Type": {"text/plain"}}}
 	base := baseFunc(func(req *http.Request) (*http.Response, error) {
-		if req.URL.Path == "/fail" {
+		switch req.URL.Path {
+		case "/fail":
 			return status(503)(req)
+		case "/refuse":
+			return status(429)(req)
 		}
 		return ok, nil
 	})
@@ -34,12 +37,16 @@ func healthyCalls(ctx context.Context) map[string]healthyCall {
 		get(ctx, rt, url)
 		return rt
 	}
+	afterRefusal := retry.New(base, retry.WithPacing(), retry.WithMaxAttempts(1))
+	get(ctx, afterRefusal, "http://other.test/refuse")
 	plain := request(ctx, "GET", "http://Example.test/", nil)
 	return map[string]healthyCall{
 		"GET":                    {retry.New(base), plain},
 		"PUT with GetBody":       {retry.New(base), request(ctx, "PUT", someURL, bytes.NewReader(make([]byte, 4096)))},
 		"GET with Override":      {retry.New(base), plain.WithContext(retry.Override(ctx, retry.WithMaxAttempts(2)))},
 		"GET with an observer":   {retry.New(base, retry.WithObserver(func(retry.Event) {})), plain},
+		"GET with pacing":        {retry.New(base, retry.WithPacing()), plain},
+		"pacing another origin":  {afterRefusal, plain},
 		"another origin failing": {afterFailure("http://other.test/fail"), plain},
 		"this origin recovering": {afterFailure(someURL + "fail"), plain},
 	}

@@ -37,3 +37,46 @@ func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
 		assert.InDelta(t, 100+5*busy.Seconds(), sent-s.Calls, 3, "a call every %v", every)
 	}
 }
+
+func withPacing(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithPacing()) }
+
+func TestQuotas(t *testing.T) {
+	for _, q := range stormtest.Quotas {
+		check := func(wrap func(http.RoundTripper) http.RoundTripper, minSuccess, maxLoad, maxTime float64) func(*testing.T) {
+			return func(t *testing.T) {
+				got := q.Run(t, wrap)
+				t.Logf("success %.2f%%, load %.3f, time %.3f", 100*got.Success, got.Load, q.Time(got))
+				assert.GreaterOrEqual(t, got.Success, minSuccess)
+				assert.LessOrEqual(t, got.Load, maxLoad)
+				assert.LessOrEqual(t, q.Time(got), maxTime)
+			}
+		}
+		t.Run(q.Name, check(withDefaults, q.MinSuccess, q.MaxLoad, 1.3))
+		t.Run(q.Name+", paced", check(withPacing, 0.998, q.PacedLoad, q.PacedTime))
+	}
+}
+
+func TestCallsLeaveALineThatGoesNowhere(t *testing.T) {
+	assert.LessOrEqual(t, stormtest.Always429.Run(t, withDefaults).Latency(0.5), 8*time.Second)
+}
+
+func TestACrowdGetsThroughAQuotaForEachMinute(t *testing.T) {
+	s := stormtest.Scenario{Calls: 500, Server: stormtest.Window(100, time.Minute, true)}
+	assert.GreaterOrEqual(t, s.Run(t, withDefaults).Success, 0.95)
+	assert.InDelta(t, 1, s.Run(t, withPacing).Success, 0)
+}
+
+func TestAHostPauseStarvesNobody(t *testing.T) {
+	s := stormtest.Scenario{Calls: 2000, Workers: 50, Server: stormtest.Bucket(100, 1, time.Millisecond, time.Second)}
+	got := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithHostPause()) })
+	assert.InDelta(t, 1, got.Success, 0)
+}
+
+func TestOnlyTheDefaultBudgetIsLenient(t *testing.T) {
+	lossy := stormtest.Scenario{Calls: 5000, Every: time.Millisecond, Server: stormtest.Flaky(0.4)}
+	got := lossy.Run(t, func(base http.RoundTripper) http.RoundTripper {
+		return retry.New(base, retry.WithBudget(retry.Budget{}))
+	})
+	assert.Less(t, got.Load, 1.35)
+	assert.Greater(t, lossy.Run(t, withDefaults).Load, 1.6)
+}

@@ -34,6 +34,8 @@ func TestFigures(t *testing.T) {
 	t.Run("outbox", outboxFigures)
 	t.Run("storms", stormFigures)
 	t.Run("jitter", jitterFigures)
+	t.Run("quotas", quotaFigures)
+	t.Run("line", lineFigures)
 	t.Run("nginx", nginxFigures)
 }
 
@@ -211,21 +213,12 @@ func stormFigures(t *testing.T) {
 		unbounded := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithoutBudget()) })
 		varied.add(s.Name, outcome(s.Run(t, ours.withUsualDelays)), outcome(unbounded))
 	}
-	publish(t, "docs/load.md", "varied", varied.String())
+	publish(t, "docs/benchmarks.md", "varied", varied.String())
 
 	c := newChart(t, "1,000 calls a second to a server that is down from 5 s to 15 s", "seconds", "requests a second at the server")
 	for _, l := range libraries {
-		const step = 250 * time.Millisecond
-		points := make(plotter.XYs, 30*time.Second/step)
-		for i := range points {
-			points[i].X = (float64(i) + 0.5) * step.Seconds()
-		}
-		for _, arrival := range stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals {
-			if i := int(arrival.At / step); i < len(points) {
-				points[i].Y += 1 / step.Seconds()
-			}
-		}
-		c.line(l.name, points)
+		arrivals := stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals
+		c.line(l.name, perSecond(arrivals, 30*time.Second, 250*time.Millisecond))
 	}
 	c.Y.Min, c.Legend.Left, c.Legend.XOffs = 0, false, -10
 	c.X.Min, c.X.Tick.Marker, c.Y.Tick.Marker = 0, ticksEvery(5), ticksEvery(1000)
@@ -255,20 +248,4 @@ func jitterFigures(t *testing.T) {
 	work.save("jitter-work")
 	duration.Y.Scale, duration.Y.Tick.Marker, duration.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 1000
 	duration.save("jitter-time")
-}
-
-// nginxFigures needs nginx on PATH.
-func nginxFigures(t *testing.T) {
-	out, err := exec.Command("go", "test", "-C", "../interop", "-v", "-count=5", "-run=ThirtyCallers").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	results := table{{"Client", "Calls that succeeded, of 30, in five runs"}}
-	for _, name := range []string{"limiter", "defaults", "go-retryablehttp"} {
-		var counts []string
-		for _, match := range regexp.MustCompile(name+`: (\d+) of 30`).FindAllStringSubmatch(string(out), -1) {
-			counts = append(counts, match[1])
-		}
-		require.Len(t, counts, 5)
-		results.add(name, strings.Join(counts, ", "))
-	}
-	publish(t, "docs/load.md", "nginx", results.String())
 }

@@ -70,6 +70,20 @@ func TestRetryAfter(t *testing.T) {
 		"503|X-RateLimit-Remaining: 17|X-RateLimit-Reset: 2000000042":          none,
 		"503|X-RateLimit-Reset: 2000000042":                                    none,
 
+		"429|Retry-After: 2000000042":                                            42 * s,
+		"429|Retry-After: 2000000042500":                                         42500 * time.Millisecond,
+		"429|Retry-After: 1999999000":                                            0,
+		"429|Retry-After: 86400":                                                 24 * time.Hour,
+		"429|x-rate-limit-remaining: 0|x-rate-limit-reset: 2000000042":           42 * s,
+		"503|X-Rate-Limit-Remaining: 5|X-Rate-Limit-Reset: 2000000042":           none,
+		"429|x-ratelimit-remaining-requests: 0|x-ratelimit-reset-requests: 6m0s": 6 * time.Minute,
+		"429|x-ratelimit-remaining-tokens: 0|x-ratelimit-reset-tokens: 1M 2.5S":  62500 * time.Millisecond,
+		"429|x-ratelimit-remaining-tokens: 0|x-ratelimit-reset-tokens: -1s":      none,
+		"429|x-ratelimit-reset-requests: 6m0s":                                   6 * time.Minute,
+		"429|x-rate-limit-reset: 2000000042":                                     42 * s,
+		"429|x-ratelimit-reset-requests: 6m0s|x-ratelimit-reset-tokens: 2s":      2 * s,
+		"429|x-ratelimit-remaining-requests: 59|x-ratelimit-reset-requests: 6m0s|x-ratelimit-remaining-tokens: 0|x-ratelimit-reset-tokens: 20ms": 20 * time.Millisecond,
+
 		"403" + secondary:                time.Minute,
 		"403|Retry-After: 3" + secondary: 3 * s,
 		"500" + secondary:                none,
@@ -94,7 +108,11 @@ func TestRetryable(t *testing.T) {
 		"500|Stripe-Should-Retry: false": {false, false},
 		"500|x-should-retry: maybe":      {true, true},
 		"200|x-should-retry: true":       {false, false},
-		"409":                            {false, true},
+		"409":                            {false, false},
+		"409|Retry-After: 1":             {false, true},
+		"500|Idempotent-Replayed: true":  {false, false},
+		"500|idempotent-replayed: TRUE ": {false, false},
+		"500|Idempotent-Replayed: false": {true, true},
 		"409|Stripe-Should-Retry: false": {false, false},
 		"403|x-ratelimit-remaining: 0":   {true, true},
 		"403|x-ratelimit-remaining: 10":  {false, false},
@@ -113,6 +131,20 @@ func TestRetryable(t *testing.T) {
 	assert.True(t, hints.Retryable(plain, nil, io.EOF))
 	assert.False(t, hints.Retryable(nil, nil, nil))
 	assert.False(t, hints.Retryable(nil, response(t, "409"), nil))
+}
+
+func TestAConflictIsTransientOnlyOnARetry(t *testing.T) {
+	conflict, ok := retrytest.Status(409), retrytest.Status(200)
+	for want, steps := range map[int][]http.Handler{409: {conflict, ok}, 200: {retrytest.Status(504), conflict, conflict, ok}} {
+		synctest.Test(t, func(t *testing.T) {
+			server := retrytest.NewPipeServer(t, steps...)
+			client := &http.Client{Transport: retry.New(server.Transport(), retry.WithRetryable(hints.Retryable), retry.WithIdempotencyKeys())}
+			resp, err := client.Post(server.URL, "", nil)
+			require.NoError(t, err)
+			require.NoError(t, resp.Body.Close())
+			assert.Equal(t, want, resp.StatusCode)
+		})
+	}
 }
 
 func TestASpentQuotaIsWaitedOut(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -14,20 +15,43 @@ import (
 // A quota is two header values: how many requests are left, and when there will be more.
 type quota struct{ remaining, reset string }
 
-// untilReset returns the longest time until a spent quota is renewed.
-func untilReset(h http.Header) (longest time.Duration, found bool) {
-	for _, q := range append(parseRateLimit(strings.Join(h["Ratelimit"], ",")),
-		quota{h.Get("Ratelimit-Remaining"), h.Get("Ratelimit-Reset")},
-		quota{h.Get("X-Ratelimit-Remaining"), h.Get("X-Ratelimit-Reset")},
-	) {
-		if !isZero(q.remaining) {
-			continue
-		}
-		if wait, ok := asRetryAfter(unixToDate(q.reset), h.Get("Date")); ok {
-			longest, found = max(longest, wait), true
+// untilReset returns the longest time until a spent quota is renewed. If a 429 does not say which
+// quota is spent, it returns the soonest reset of those that give no count.
+func untilReset(resp *http.Response) (wait time.Duration, found bool) {
+	var spent, uncounted []time.Duration
+	for _, q := range quotas(resp.Header) {
+		switch wait, ok := untilTime(q.reset, resp.Header.Get("Date")); {
+		case ok && isZero(q.remaining):
+			spent = append(spent, wait)
+		case ok && q.remaining == "" && resp.StatusCode == http.StatusTooManyRequests:
+			uncounted = append(uncounted, wait)
 		}
 	}
-	return longest, found
+	switch {
+	case len(spent) > 0:
+		return slices.Max(spent), true
+	case len(uncounted) > 0:
+		return slices.Min(uncounted), true
+	}
+	return 0, false
+}
+
+func quotas(h http.Header) []quota {
+	return append(parseRateLimit(strings.Join(h["Ratelimit"], ",")),
+		quota{h.Get("Ratelimit-Remaining"), h.Get("Ratelimit-Reset")},
+		quota{h.Get("X-Ratelimit-Remaining"), h.Get("X-Ratelimit-Reset")},
+		quota{h.Get("X-Rate-Limit-Remaining"), h.Get("X-Rate-Limit-Reset")},                 // Okta, X
+		quota{h.Get("X-Ratelimit-Remaining-Requests"), h.Get("X-Ratelimit-Reset-Requests")}, // OpenAI
+		quota{h.Get("X-Ratelimit-Remaining-Tokens"), h.Get("X-Ratelimit-Reset-Tokens")},
+	)
+}
+
+// untilTime reads a quota's reset, in a response with that Date.
+func untilTime(reset, date string) (time.Duration, bool) {
+	if wait, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(reset, " ", ""))); err == nil {
+		return max(wait, 0), wait >= 0
+	}
+	return asRetryAfter(unixToDate(reset), date)
 }
 
 var quoted = regexp.MustCompile(`"(?:\\.|[^"\\])*"`)

@@ -64,7 +64,7 @@ func successes(client *http.Client, url string, callers, each int) int {
 	return int(n.Load())
 }
 
-func freeAddress(t *testing.T) string {
+func freeAddress(t testing.TB) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	require.NoError(t, l.Close())
@@ -78,7 +78,7 @@ type daemon struct {
 }
 
 // startDaemon returns once the program listens on address. It is killed when the test ends.
-func startDaemon(t *testing.T, address, program string, args ...string) daemon {
+func startDaemon(t testing.TB, address, program string, args ...string) daemon {
 	cmd := exec.Command(program, args...)
 	cmd.Stderr = t.Output()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -94,3 +94,7 @@ func startDaemon(t *testing.T, address, program string, args ...string) daemon {
 	}, 30*time.Second, 5*time.Millisecond, "%s does not listen", program)
 	return d
 }
+
+type transportFunc func(*http.Request) (*http.Response, error)
+
+func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }

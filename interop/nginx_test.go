@@ -13,10 +13,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/hashicorp/go-retryablehttp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/time/rate"
 
 	"github.com/retry/retry"
 )
@@ -31,11 +29,16 @@ http {
 	access_log off;
 	client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp; uwsgi_temp_path temp; scgi_temp_path temp;
 	limit_req_zone $request_uri zone=quota:1m rate=10r/s;
+	limit_req_zone $request_uri zone=batch:1m rate=100r/s;
+	limit_req_status 429;
+	map $status $wait { 429 1; }
 	server {
 		listen %s %s;
 		root .;
 		add_header Worker $pid;
 		location = /limited { limit_req zone=quota; }
+		location = /batch { limit_req zone=batch burst=50 nodelay; }
+		location = /told { limit_req zone=batch burst=50 nodelay; add_header Retry-After $wait always; }
 	}
 }`
 
@@ -45,44 +48,23 @@ type nginx struct {
 	dir, address string
 }
 
-func newNginx(t *testing.T, listenFlags string) *nginx {
+func newNginx(t testing.TB, listenFlags string) *nginx {
 	n, user := &nginx{dir: t.TempDir(), address: freeAddress(t)}, ""
 	if os.Geteuid() == 0 {
 		user = "user root;" // or the workers could not read the directory
 	}
-	for name, content := range map[string]string{"nginx.conf": fmt.Sprintf(nginxConfig, user, n.address, listenFlags), "limited": "ok", "small": "ok"} {
+	for name, content := range map[string]string{"nginx.conf": fmt.Sprintf(nginxConfig, user, n.address, listenFlags), "limited": "ok", "batch": "ok", "told": "ok", "small": "ok"} {
 		require.NoError(t, os.WriteFile(filepath.Join(n.dir, name), []byte(content), 0o600))
 	}
 	n.start(t)
 	return n
 }
 
-func (n *nginx) start(t *testing.T) {
+func (n *nginx) start(t testing.TB) {
 	n.daemon = startDaemon(t, n.address, "nginx", "-p", n.dir, "-c", "nginx.conf", "-e", "stderr")
 }
 
 func (n *nginx) url(path string) string { return "http://" + n.address + path }
-
-func TestThirtyCallersAgainstLimitReq(t *testing.T) {
-	server := newNginx(t, "")
-	peer := retryablehttp.NewClient()
-	peer.Logger = nil
-	for name, client := range map[string]*http.Client{
-		"limiter":          retry.NewClient(retry.WithLimiter(rate.NewLimiter(9, 1))),
-		"defaults":         retry.NewClient(),
-		"go-retryablehttp": peer.StandardClient(),
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			got := successes(client, server.url("/limited?"+name), 30, 1) // each query has its own quota
-			t.Logf("%s: %d of 30 succeeded", name, got)
-			if name == "limiter" {
-				assert.Equal(t, 30, got)
-			}
-			assert.Positive(t, got)
-		})
-	}
-}
 
 func TestADownloadSurvivesNginxBeingKilled(t *testing.T) {
 	const size = 256 << 20

@@ -32,6 +32,7 @@ type line struct {
 	resting, ready queue // tickets before their NotBefore, by that; and after it, by arrival
 	issued         int64 // tickets so far
 	timer          *time.Timer
+	alarm          time.Time // when timer fires
 	lastTurn       time.Time
 	shortOfToll    bool // the first in line could not pay when last asked
 
@@ -175,16 +176,23 @@ func (l *line) serve(now time.Time) {
 	if l.resting.Len() > 0 && (next.IsZero() || l.resting.first().NotBefore.Before(next)) {
 		next = l.resting.first().NotBefore
 	}
-	switch {
-	case next.IsZero():
-		if l.timer != nil {
-			l.timer.Stop()
-		}
+	l.wakeAt(next, now)
+	if next.IsZero() {
 		l.forgetIfUnneeded(now)
-	case l.timer == nil:
+	}
+}
+
+// wakeAt has serve run again by the time given, which is zero for never. It never resets a timer:
+// that makes the runtime look through all its timers, and each call in line has one.
+func (l *line) wakeAt(next, now time.Time) {
+	if l.alarm.After(now) && !l.alarm.After(next) {
+		return
+	}
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	if l.alarm = next; !next.IsZero() {
 		l.timer = time.AfterFunc(next.Sub(now), l.wake)
-	default:
-		l.timer.Reset(next.Sub(now))
 	}
 }
 
