@@ -67,7 +67,7 @@ func newChaosCall(t *testing.T, random *rand.Rand, w *world) *chaosCall {
 	method := pick(random, "GET", "GET", "PUT", "POST")
 	c.req = request(t.Context(), method, w.add(c), nil)
 	if method == "GET" {
-		c.validator = pick(random, "", `"v1"`)
+		c.validator = pick(random, "", `"v1"`, `W/"v1"`)
 		return c
 	}
 	if method == "POST" && random.IntN(2) == 0 {
@@ -75,7 +75,13 @@ func newChaosCall(t *testing.T, random *rand.Rand, w *world) *chaosCall {
 	}
 	c.req.ContentLength = pick(random, 0, int64(len(c.payload)))
 	fresh := func() (io.ReadCloser, error) { return w.track(io.NopCloser(strings.NewReader(c.payload))), nil }
-	switch random.IntN(3) {
+	switch random.IntN(4) {
+	case 3:
+		file := strings.NewReader(c.payload)
+		c.req.Body = struct {
+			io.ReadCloser
+			io.Seeker
+		}{w.track(io.NopCloser(file)), file}
 	case 0:
 		c.req.Body = tempFile(t, strings.NewReader(c.payload))
 	case 1:

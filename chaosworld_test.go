@@ -111,7 +111,10 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 			c.unkeyedPosts.Add(1)
 		}
 		if r.Method == http.MethodGet {
-			file(c.payload, c.validator).ServeHTTP(rw, r)
+			if c.validator != "" {
+				rw.Header().Set("ETag", c.validator)
+			}
+			served(c.payload, time.Time{}).ServeHTTP(rw, r)
 			return
 		}
 		upload, err := io.ReadAll(r.Body)

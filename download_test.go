@@ -1,7 +1,6 @@
 package retry_test
 
 import (
-	"compress/gzip"
 	"context"
 	"fmt"
 	"io"
@@ -113,52 +112,47 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 	part := func(contentRange, body string, header ...string) http.Handler {
 		return chunked(206, body, append([]string{"ETag", `"v1"`, "Content-Range", contentRange}, header...)...)
 	}
-	var zipped strings.Builder
-	zipper := gzip.NewWriter(&zipped)
-	_, _ = io.WriteString(zipper, content)
-	require.NoError(t, zipper.Close())
-
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		for name, tc := range map[string]struct{ first, second http.Handler }{
-			"changed file":          {good, file(other, `"v2"`)},
-			"Range ignored":         {good, without("Range", good)},
-			"If-Range ignored":      {good, without("If-Range", file(other, `"v2"`))},
-			"validator now weak":    {good, without("If-Range", file(other, `W/"v1"`))},
-			"validator now missing": {good, without("If-Range", file(other, ""))},
-			"earlier range":         {good, part("bytes 3-9/10", "defghij")},
-			"later range":           {good, part("bytes 5-9/10", "fghij")},
-			"other total":           {good, part("bytes 4-9/11", "efghij")},
-			"unknown total":         {good, part("bytes 4-9/*", "efghij")},
-			"past the total":        {good, part("bytes 4-10/10", "efghijk")},
-			"other unit":            {good, part("items 4-9/10", "efghij")},
-			"no Content-Range":      {good, part("", "efghij")},
-			"other length":          {good, part("bytes 4-9/10", content, "Content-Length", "10")},
-			"longer than its range": {good, part("bytes 4-9/10", content)},
-			"other encoding":        {good, part("bytes 4-9/10", "efghij", "Content-Encoding", "br")},
-			"gone":                  {good, retrytest.Status(404)},
-			"redirected":            {good, http.RedirectHandler("/", http.StatusFound)},
-			"weak validator":        {file(content, `W/"v1"`), nil},
-			"unquoted validator":    {file(content, "v1"), nil},
-			"no validator":          {file(content, ""), nil},
-			"ranges refused":        {chunked(200, content, "ETag", `"v1"`, "Accept-Ranges", "None"), nil},
-			"trailers":              {chunked(200, content, "ETag", `"v1"`, "Trailer", "Sum"), nil},
-			"transparent gzip":      {chunked(200, zipped.String(), "ETag", `"v1"`, "Content-Encoding", "gzip"), nil},
+		for name, tc := range map[string]struct {
+			first, then http.Handler
+			requests    int
+			why         string
+		}{
+			"changed file":           {good, file(other, `"v2"`), 2, "the file has changed"},
+			"If-Range ignored":       {good, without("If-Range", file(other, `"v2"`)), 2, "the file has changed"},
+			"validator now weak":     {good, without("If-Range", file(other, `W/"v1"`)), 2, "the file has changed"},
+			"validator now missing":  {good, chunked(200, other), 3, "no longer names"},
+			"earlier range":          {good, part("bytes 3-9/10", "defghij"), 3, "another range"},
+			"later range":            {good, part("bytes 5-9/10", "fghij"), 3, "another range"},
+			"other total":            {good, part("bytes 4-9/11", "efghij"), 3, "another length"},
+			"past the end":           {good, part("bytes 4-10/*", "efghijk"), 3, "another range"},
+			"past the total":         {good, part("bytes 4-10/10", "efghijk"), 3, "another length"},
+			"other unit":             {good, part("items 4-9/10", "efghij"), 3, "another length"},
+			"no Content-Range":       {good, part("", "efghij"), 3, "another length"},
+			"other length":           {good, part("bytes 4-9/10", content, "Content-Length", "10"), 3, "another length"},
+			"longer than its range":  {good, part("bytes 4-9/10", content), 2, "longer than its Content-Range"},
+			"other encoding":         {good, part("bytes 4-9/10", "efghij", "Content-Encoding", "br"), 3, "or encoding"},
+			"416 for a shorter file": {chunked(200, content, "ETag", `"v1"`), chunked(416, "", "Content-Range", "bytes */3"), 3, "status 416"},
+			"gone":                   {good, retrytest.Status(404), 2, "status 404"},
+			"forbidden":              {good, retrytest.Status(403), 3, "status 403"},
+			"redirected":             {good, http.RedirectHandler("/", http.StatusFound), 2, "status 302"},
+			"same weak validator":    {file(content, `W/"v1"`), file(other, `W/"v1"`), 2, "the file has changed"},
+			"no validator":           {chunked(200, content), nil, 1, ""},
+			"trailers":               {chunked(200, content, "ETag", `"v1"`, "Trailer", "Sum"), nil, 1, ""},
+			"events":                 {chunked(200, content, "ETag", `W/"v1"`, "Content-Type", "Text/Event-Stream"), nil, 1, ""},
+			"events, range ignored":  {chunked(200, content, "ETag", `"v1"`, "Content-Type", "text/event-stream"), without("Range", good), 2, "another range"},
 		} {
 			t.Run(name, func(t *testing.T) {
-				server := serve(t, p, retrytest.Cut(4, tc.first), tc.second)
-				r := get(t.Context(), retry.New(server.base, fast), server.URL)
+				server, seen := serve(t, p, retrytest.Cut(4, tc.first), tc.then), events{}
+				r := get(t.Context(), retry.New(server.base, fast, seen.option()), server.URL)
 				require.NoError(t, r.err)
-				if name == "transparent gzip" {
-					assert.Empty(t, r.body, "four bytes are not even a gzip header")
-				} else {
-					assert.Equal(t, content[:4], r.body)
-				}
+				assert.Equal(t, content[:4], r.body)
 				assert.Regexp(t, `^unexpected EOF|^stream error`, r.readErr, "the original error")
-				requests := 2
-				if tc.second == nil {
-					requests = 1
+				require.ErrorContains(t, r.readErr, tc.why)
+				assert.EqualValues(t, tc.requests, server.hits.Load())
+				if last := seen[len(seen)-1]; last.Decision == retry.Final {
+					require.ErrorContains(t, last.Err, tc.why)
 				}
-				assert.EqualValues(t, requests, server.hits.Load())
 			})
 		}
 	})
@@ -171,6 +165,10 @@ func TestContinuationsThatAreAccepted(t *testing.T) {
 		"after transient failures": {retrytest.Cut(4, good), retrytest.Throttle(503, 9*time.Second), retrytest.Reset(), retrytest.Cut(0, good), good},
 		"of an unknown length":     {retrytest.Cut(4, chunked(200, content, "ETag", `"v1"`)), retrytest.Cut(2, good), good},
 		"shorter than asked for":   {retrytest.Cut(4, good), chunked(206, "45", "ETag", `"v1"`, "Content-Range", "bytes 4-5/10"), good},
+		"with no total":            {retrytest.Cut(4, good), chunked(206, "456789", "ETag", `"v1"`, "Content-Range", "bytes 4-9/*")},
+		"with no total or length":  {retrytest.Cut(4, chunked(200, content, "ETag", `"v1"`)), chunked(206, "45", "ETag", `"v1"`, "Content-Range", "bytes 4-5/*"), good},
+		"with the range ignored":   {retrytest.Cut(4, good), without("Range", good)},
+		"with the range refused":   {retrytest.Cut(4, good), retrytest.Status(403), good},
 		"spelled otherwise":        {retrytest.Cut(4, good), chunked(206, "456789", "ETag", `"v1"`, "Content-Range", "Bytes  4-9 / 10", "Content-Encoding", "Identity")},
 	} {
 		bubble(t, name, func(t *testing.T) {

@@ -24,5 +24,5 @@ func hasBlankKey(req *http.Request) bool {
 
 // canReturnUnchanged reports whether the response to a first attempt can be returned untouched.
 func canReturnUnchanged(resp *http.Response) bool {
-	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !resume.Tagged(resp)
+	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !resume.HasValidator(resp)
 }

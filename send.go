@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 
+	"github.com/retry/retry/internal/replay"
 	"github.com/retry/retry/internal/watchdog"
 )
 
@@ -38,7 +39,7 @@ func (c *call) build(a *attempt) *http.Request {
 		a.trace = new(connTrace)
 		ctx = httptrace.WithClientTrace(ctx, a.trace.hooks())
 	}
-	req, err := c.out.copy(ctx)
+	req, err := c.out.copy(ctx, c.gap)
 	if err != nil {
 		a.err, a.neverSent = err, true
 		if a.stopTimeout() {
@@ -76,6 +77,9 @@ func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err e
 		a.inner = innerOfError(req, err, c.out.bodyErr())
 	} else if resp.Request != req {
 		a.inner = innerOfResponse(resp)
+	}
+	if a.inner.gaveUp == NotReplayable && replay.Seeks(c.out.body) {
+		a.inner.gaveUp = 0 // this Transport can do what the one below could not
 	}
 	c.plan.countSent(max(a.inner.attempts, 1))
 	if a.watch != nil {

@@ -119,9 +119,9 @@ func (e encrypting) WriteTo(w io.Writer) (int64, error) { return io.Copy(w, read
 func TestWhichBodiesNeedNoBuffer(t *testing.T) {
 	const content = "skip|payload"
 	for name, tc := range map[string]struct {
-		body    func() io.ReadCloser
-		inPlace bool
-		want    string
+		body          func() io.ReadCloser
+		needsNoBuffer bool
+		want          string
 	}{
 		"file":              {func() io.ReadCloser { return tempFile(t, strings.NewReader(content)) }, true, "payload"},
 		"file in NopCloser": {func() io.ReadCloser { return io.NopCloser(tempFile(t, strings.NewReader(content))) }, true, "payload"},
@@ -130,7 +130,7 @@ func TestWhichBodiesNeedNoBuffer(t *testing.T) {
 		"section": {func() io.ReadCloser {
 			return io.NopCloser(io.NewSectionReader(strings.NewReader("."+content+"."), 1, 12))
 		}, true, "payload"},
-		"wrapped file": {func() io.ReadCloser { return encrypting{tempFile(t, strings.NewReader(content))} }, false, "PAYLOAD"},
+		"wrapped file": {func() io.ReadCloser { return encrypting{tempFile(t, strings.NewReader(content))} }, true, "PAYLOAD"},
 		"pipe as a file": {func() io.ReadCloser {
 			r, w, _ := os.Pipe()
 			_, _ = w.WriteString(content)
@@ -148,7 +148,7 @@ func TestWhichBodiesNeedNoBuffer(t *testing.T) {
 					if stacked {
 						rt = retry.New(middleware(rt))
 					}
-					if r := do(rt, request(t.Context(), "PUT", someURL, body)); tc.inPlace || buffer > 0 {
+					if r := do(rt, request(t.Context(), "PUT", someURL, body)); tc.needsNoBuffer || buffer > 0 {
 						assert.Equal(t, []string{tc.want, tc.want, tc.want}, base.bodies)
 					} else {
 						assert.Equal(t, retry.NotReplayable, r.outcome())

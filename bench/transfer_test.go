@@ -22,14 +22,15 @@ type loopback struct {
 	url      string
 	base     http.RoundTripper
 	content  []byte
+	etag     string
 	failNext atomic.Bool // answer the next upload with a 503
 }
 
 func newLoopback(tb testing.TB, http2 bool) *loopback {
-	l := &loopback{content: bytes.Repeat([]byte("x"), transferSize)}
+	l := &loopback{content: bytes.Repeat([]byte("x"), transferSize), etag: `"v1"`}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
-			w.Header().Set("ETag", `"v1"`)
+			w.Header().Set("ETag", l.etag)
 			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(l.content))
 		} else if n, _ := io.Copy(io.Discard, r.Body); l.failNext.Swap(false) || n != r.ContentLength {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -80,7 +81,16 @@ var transfers = []struct {
 			l.transfer(tb, rt, http.MethodPut, struct{ io.Reader }{bytes.NewReader(l.content)}, transferSize)
 		}
 	}},
-	{"resumable download", func(tb testing.TB, l *loopback) func(http.RoundTripper) {
+	{"upload that can Seek", func(tb testing.TB, l *loopback) func(http.RoundTripper) {
+		return func(rt http.RoundTripper) {
+			l.transfer(tb, rt, http.MethodPut, struct{ io.ReadSeeker }{bytes.NewReader(l.content)}, transferSize)
+		}
+	}},
+	{"download that is hashed", func(tb testing.TB, l *loopback) func(http.RoundTripper) {
+		l.etag = `W/"v1"`
+		return func(rt http.RoundTripper) { l.transfer(tb, rt, http.MethodGet, nil, 0) }
+	}},
+	{"download with a strong ETag", func(tb testing.TB, l *loopback) func(http.RoundTripper) {
 		return func(rt http.RoundTripper) { l.transfer(tb, rt, http.MethodGet, nil, 0) }
 	}},
 }

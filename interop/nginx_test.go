@@ -37,6 +37,7 @@ http {
 		root .;
 		add_header Worker $pid;
 		location = /limited { limit_req zone=quota; }
+		location /zipped/ { alias ./; gzip on; gzip_types *; }
 		location = /batch { limit_req zone=batch burst=50 nodelay; }
 		location = /told { limit_req zone=batch burst=50 nodelay; add_header Retry-After $wait always; }
 	}

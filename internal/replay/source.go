@@ -1,7 +1,7 @@
 // Package replay gives each attempt its own reader of one request body.
 //
-// A reader is never shared or rewound, since net/http may still be reading the last attempt's
-// after RoundTrip has returned.
+// A reader is never shared, since net/http may still be reading the last attempt's after RoundTrip
+// has returned. For the same reason, the caller's body is rewound only when no Read is in flight.
 package replay
 
 import (
@@ -30,14 +30,33 @@ type Source interface {
 	Release()
 }
 
-// New takes over the body of req, which has no GetBody. Of a body that can only be read once, it
-// keeps up to limit bytes. If share is set, a body that can be read in place also gets a GetBody,
-// for the transports below.
-func New(req *http.Request, limit int64, share bool) Source {
-	if s := newSection(req.Body, share); s != nil {
+// Needs says what a call wants of its body.
+type Needs struct {
+	Replay bool  // a retry may follow
+	Buffer int64 // how much to keep for that, of a body that cannot be read in place
+	Share  bool  // a body that can be read in place gets a GetBody, for the transports below
+}
+
+// New takes over the body of req, which has no GetBody.
+func New(req *http.Request, needs Needs) Source {
+	if s := newSection(req.Body, needs.Share); s != nil {
 		return s
 	}
-	return newStream(req, limit)
+	s := newStream(req)
+	if needs.Replay {
+		s.limit = needs.Buffer
+		if s.rewinder = newRewinder(req.Body); s.rewinder != nil {
+			s.src = s.rewinder
+		}
+	}
+	return s
+}
+
+// Seeks reports whether s, which may be nil, replays its body by a Seek. The readers that it gives
+// out cannot Seek, so no transport below can do the same.
+func Seeks(s Source) bool {
+	stream, ok := s.(*stream)
+	return ok && stream.rewinder != nil
 }
 
 // failure keeps the first read error of a body.

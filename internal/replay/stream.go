@@ -8,11 +8,12 @@ import (
 	"sync"
 )
 
-// A stream is a body that can be read only once. It keeps what passes, and reads nothing that a
-// reader has not asked for.
+// A stream is a body that can only be read in order. It keeps what passes, up to a limit, and reads
+// nothing that a reader has not asked for. Past the limit it can be replayed only if it can Seek.
 type stream struct {
-	src   io.ReadCloser
-	limit int64
+	src      io.ReadCloser
+	limit    int64
+	rewinder *rewinder // the same as src, or nil if that cannot Seek
 	// The caller may write to its trailer until the body ends, so attempts get copies.
 	trailer, declared http.Header
 
@@ -25,6 +26,9 @@ type stream struct {
 	reserved bool  // a retry is planned, so no more is read until then
 	final    bool  // no retry can follow
 	closed   bool
+
+	pastLimit  bool // kept no longer has the start, but only the latest Read
+	mustRewind bool // as soon as no Read is in flight
 }
 
 // forget drops what was kept.
@@ -35,8 +39,8 @@ func (s *stream) forget() {
 	s.kept = blocks{}
 }
 
-func newStream(req *http.Request, limit int64) *stream {
-	s := &stream{src: req.Body, limit: limit, trailer: req.Trailer, declared: req.Trailer.Clone()}
+func newStream(req *http.Request) *stream {
+	s := &stream{src: req.Body, trailer: req.Trailer, declared: req.Trailer.Clone()}
 	s.changed.L = &s.mu
 	return s
 }
@@ -65,8 +69,25 @@ func (s *stream) Attach(req *http.Request) error {
 func (s *stream) Reserve() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.reserved = s.reserved || !s.final && int64(s.kept.size) <= s.limit
+	if s.pastLimit && !s.final {
+		s.current.overtaken, s.mustRewind = true, true
+	}
+	if s.mustRewind && !s.reading && s.rewind() != nil {
+		s.final, s.reserved = true, false
+		s.changed.Broadcast()
+	}
+	s.reserved = s.reserved || !s.final && (int64(s.kept.size) <= s.limit || s.rewinder != nil)
 	return s.reserved
+}
+
+// rewind puts the source back at its start.
+func (s *stream) rewind() error {
+	s.forget()
+	s.pastLimit, s.mustRewind = false, false
+	if s.err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+		s.err = nil
+	}
+	return s.rewinder.rewind()
 }
 
 func (s *stream) Err() error {
@@ -117,11 +138,12 @@ func (s *stream) fill(room []byte) {
 }
 
 type streamReader struct {
-	s       *stream
-	off     int // in s.kept
-	closed  bool
-	trailer http.Header
-	unwatch func() bool
+	s         *stream
+	off       int // in s.kept
+	closed    bool
+	overtaken bool // the source is rewound for the next reader, so this one cannot go on
+	trailer   http.Header
+	unwatch   func() bool
 }
 
 func (r *streamReader) Read(p []byte) (int, error) {
@@ -130,8 +152,14 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	defer s.mu.Unlock()
 	for len(p) > 0 {
 		switch {
-		case r.closed:
+		case r.closed, r.overtaken && !s.reserved:
 			return 0, ErrReaderClosed
+		case r.overtaken, s.mustRewind && s.reading:
+			s.changed.Wait()
+		case s.mustRewind:
+			if err := s.rewind(); err != nil {
+				s.err = err
+			}
 		case r.off < s.kept.size:
 			n := s.kept.copyTo(p, r.off)
 			r.off += n
@@ -143,6 +171,9 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			return 0, s.err
 		case s.reading || s.reserved:
 			s.changed.Wait()
+		case !s.final && s.rewinder != nil && s.kept.size > 0 && (s.pastLimit || int64(s.kept.size) > s.limit):
+			s.forget()
+			s.pastLimit, r.off = true, 0
 		case !s.final && int64(s.kept.size) <= s.limit:
 			s.reading = true
 			go s.fill(s.kept.room(len(p)))

@@ -1,96 +1,54 @@
-// Package resume continues a response body that was cut, with a range request for the rest.
-// It hands on a byte only if that provably follows the one before.
+// Package resume continues a response body that was cut. It asks for the rest with a range, or else
+// fetches the body again and skips what the caller has. It hands on a byte only if that provably
+// follows the ones before: by the response's validator (version.go), or by a hash of them (gap.go).
 package resume
 
 import (
 	"context"
 	"errors"
+	"hash/maphash"
 	"io"
-	"maps"
 	"net/http"
-	"strconv"
 	"strings"
 	"sync"
 )
 
-var errTooLong = errors.New("retry: response body is longer than its Content-Range")
-
-// Tagged reports whether resp has an ETag, without which nothing is Possible. It is much cheaper.
-func Tagged(resp *http.Response) bool { return resp.Header["Etag"] != nil }
+// Each part of a body uses up one credit, and each so many new bytes earn one back. With no credit
+// left, a part does not count as progress. So tiny gains cannot keep a download going for ever.
+const maxCredit, bytesPerCredit = 100, 1 << 10
 
 // Possible reports whether the body of resp, the answer to a GET, could be resumed.
 func Possible(resp *http.Response) bool {
-	// Offsets in a decompressed body mean nothing to the server, and a range has no trailers.
-	if resp.ContentLength == 0 || resp.Body == http.NoBody || resp.Uncompressed || len(resp.Trailer) > 0 ||
-		strongETag(resp.Header) == "" || strings.EqualFold(resp.Header.Get("Accept-Ranges"), "none") {
+	// A range has no trailers.
+	if !HasValidator(resp) || resp.ContentLength == 0 || resp.Body == http.NoBody || len(resp.Trailer) > 0 {
 		return false
 	}
 	_, ok := spanOf(resp)
-	return ok
+	return ok && (!IsEventStream(resp) || versionOf(resp).allowsRanges())
 }
 
-// A Gap is the part of a body that is still missing.
-type Gap struct {
-	Cut      error // what ended the last part
-	Progress bool  // whether the last part gave a byte
-
-	missing        span
-	etag, encoding string
+// IsEventStream reports whether resp holds server-sent events, which are never fetched again.
+func IsEventStream(resp *http.Response) bool {
+	kind, _, _ := strings.Cut(resp.Header.Get("Content-Type"), ";")
+	return strings.EqualFold(strings.TrimSpace(kind), "text/event-stream")
 }
 
-// Ask makes h, a copy of the first request's header, ask for the gap.
-func (g *Gap) Ask(h http.Header) {
-	maps.DeleteFunc(h, func(name string, _ []string) bool {
-		return strings.EqualFold(name, "Range") || strings.EqualFold(name, "If-Range")
-	})
-	bytes := "bytes=" + strconv.FormatInt(g.missing.start, 10) + "-"
-	if g.missing.end != g.missing.total {
-		bytes += strconv.FormatInt(g.missing.end-1, 10)
-	}
-	h.Set("Range", bytes)
-	h.Set("If-Range", g.etag)
+// A Fetcher gets the rest of a body.
+type Fetcher interface {
+	// Fetch returns a response that the gap has aligned, or the error for the body's reader.
+	// It must return once ctx ends, which is when the body is closed.
+	Fetch(ctx context.Context, gap *Gap) (*http.Response, error)
 }
 
-// Fits reports whether the body of resp is the gap, or the start of it.
-func (g *Gap) Fits(resp *http.Response) bool {
-	got, ok := spanOf(resp)
-	want := g.missing.with(got)
-	return ok && resp.StatusCode == http.StatusPartialContent && !resp.Uncompressed &&
-		strongETag(resp.Header) == g.etag && encoding(resp.Header) == g.encoding &&
-		got.start == want.start && got.end <= want.end && got.total == want.total
-}
-
-// with returns s, with what it did not know taken from the total of other.
-func (s span) with(other span) span {
-	if s.total == unknown {
-		s.total = other.total
-	}
-	if s.end == unknown {
-		s.end = s.total
-	}
-	return s
-}
-
-// A Fetch returns a response that fits the gap, or the error for the body's reader.
-// It must return once ctx ends, which is when the body is closed.
-type Fetch func(ctx context.Context, gap *Gap) (*http.Response, error)
-
-// Wrap makes the body of resp, for which Possible is true, go on after a cut.
-func Wrap(ctx context.Context, resp *http.Response, fetch Fetch) {
-	whole, _ := spanOf(resp)
-	resp.Body = &body{
-		ctx: ctx, fetch: fetch, part: resp.Body, partEnd: whole.end,
-		gap: Gap{missing: whole, etag: strongETag(resp.Header), encoding: encoding(resp.Header)},
-	}
-}
-
-type body struct {
+// A Body is a response body that goes on after a cut.
+type Body struct {
 	ctx     context.Context
-	fetch   Fetch
+	fetcher Fetcher
 	gap     Gap
-	partEnd int64
 	cut     bool  // the part has ended early
 	err     error // the body has ended
+
+	partStart, creditUsed int64
 
 	mu     sync.Mutex // Close may come during a Read
 	part   io.ReadCloser
@@ -98,7 +56,19 @@ type body struct {
 	closed bool
 }
 
-func (b *body) Read(p []byte) (n int, err error) {
+// Wrap makes the zero Body b the body of resp, for which Possible is true. If the rest may come from
+// one of several servers, server names the one that gave resp. Otherwise it is always empty.
+func (b *Body) Wrap(ctx context.Context, resp *http.Response, server string, fetcher Fetcher) {
+	whole, _ := spanOf(resp)
+	b.ctx, b.fetcher, b.part, b.partStart = ctx, fetcher, resp.Body, whole.start
+	b.gap = Gap{whole: whole, next: whole.start, partEnd: whole.end, version: versionOf(resp), server: server, eventStream: IsEventStream(resp)}
+	if !b.gap.version.proven || server != "" {
+		b.gap.given = new(maphash.Hash) // it has a random seed, so no server can aim for a collision
+	}
+	resp.Body = b
+}
+
+func (b *Body) Read(p []byte) (n int, err error) {
 	for n == 0 && b.err == nil && len(p) > 0 {
 		if b.cut {
 			b.err = b.resume()
@@ -109,33 +79,33 @@ func (b *body) Read(p []byte) (n int, err error) {
 	return n, b.err
 }
 
-func (b *body) readPart(p []byte) int {
-	missing := &b.gap.missing
+func (b *Body) readPart(p []byte) int {
 	n, err := b.part.Read(p)
-	missing.start += int64(n)
-	b.gap.Progress = b.gap.Progress || n > 0
+	if b.err = b.gap.fill(p[:n]); b.err != nil {
+		return 0
+	}
 	switch {
-	case b.partEnd != unknown && missing.start > b.partEnd:
-		n, b.err = 0, errors.Join(b.gap.Cut, errTooLong)
 	case err == nil:
-	case missing.start == missing.end, err == io.EOF && missing.end == unknown:
+	case b.gap.EndsWith(err):
 		b.err = io.EOF
 	default:
-		b.cut, b.gap.Cut = true, AsCut(err)
+		b.cut, b.gap.Cut, b.gap.Progress = true, AsCut(err), b.creditGain()
 	}
 	return n
 }
 
-// AsCut returns the error for a part that ended too soon. Even a clean end is a cut then: a server
-// may send less than it was asked for.
-func AsCut(err error) error {
-	if err == io.EOF { //nolint:errorlint // only a bare EOF is a clean end
-		return io.ErrUnexpectedEOF
+// creditGain accounts for the part that was cut, and reports whether it counts as progress.
+func (b *Body) creditGain() bool {
+	gain, price := b.gap.next-b.partStart, int64(bytesPerCredit)
+	if !b.gap.askedForRange { // the part began with all that the caller had
+		price = max(price, (b.partStart-b.gap.whole.start)/16)
 	}
-	return err
+	b.creditUsed = min(max(b.creditUsed+1-gain/price, 0), maxCredit)
+	b.partStart = b.gap.next
+	return gain > 0 && b.creditUsed < maxCredit
 }
 
-func (b *body) resume() error {
+func (b *Body) resume() error {
 	if ended := b.ctx.Err(); ended != nil {
 		if errors.Is(b.gap.Cut, ended) || errors.Is(b.gap.Cut, context.Cause(b.ctx)) {
 			return b.gap.Cut
@@ -146,22 +116,20 @@ func (b *body) resume() error {
 	if !b.swap(http.NoBody, cancel) {
 		return b.gap.Cut
 	}
-	resp, err := b.fetch(ctx, &b.gap)
+	resp, err := b.fetcher.Fetch(ctx, &b.gap)
 	if err != nil {
 		return err
 	}
 	if !b.swap(resp.Body, nil) {
 		return http.ErrBodyReadAfterClose
 	}
-	got, _ := spanOf(resp)
-	b.gap.missing, b.gap.Progress = b.gap.missing.with(got), false
-	b.partEnd, b.cut = got.end, false
+	b.cut = false
 	return nil
 }
 
 // swap puts part, and cancel unless it is nil, in place of the last ones, which it ends.
 // If the body is closed it ends the new ones instead, and returns false.
-func (b *body) swap(part io.ReadCloser, cancel context.CancelFunc) bool {
+func (b *Body) swap(part io.ReadCloser, cancel context.CancelFunc) bool {
 	b.mu.Lock()
 	open := !b.closed
 	if open {
@@ -171,14 +139,15 @@ func (b *body) swap(part io.ReadCloser, cancel context.CancelFunc) bool {
 		}
 	}
 	b.mu.Unlock()
-	_ = part.Close()
 	if cancel != nil {
 		cancel()
 	}
+	_ = part.Close()
 	return open
 }
 
-func (b *body) Close() error {
+// Close ends the part being read, and any fetch.
+func (b *Body) Close() error {
 	b.mu.Lock()
 	again, part, cancel := b.closed, b.part, b.cancel
 	b.closed = true
@@ -187,7 +156,7 @@ func (b *body) Close() error {
 		return nil
 	}
 	if cancel != nil {
-		defer cancel()
+		cancel() // first, since Close alone does not end a Read of net/http's gzip reader
 	}
 	return part.Close()
 }

@@ -40,23 +40,25 @@ func number(s string) int64 {
 	return int64(n)
 }
 
-// strongETag returns the entity tag in h, or "" if it is missing, weak or malformed.
-func strongETag(h http.Header) string {
-	values := h["Etag"]
-	if len(values) != 1 {
-		return ""
+// with returns s, with what it did not know taken from the total of other.
+func (s span) with(other span) span {
+	if s.total == unknown {
+		s.total = other.total
 	}
-	tag := strings.TrimSpace(values[0])
-	if len(tag) < 2 || tag[0] != '"' || strings.IndexByte(tag[1:], '"') != len(tag)-2 {
-		return ""
+	if s.end == unknown {
+		s.end = s.total
 	}
-	return tag
+	return s
 }
 
-func encoding(h http.Header) string {
-	name := strings.ToLower(strings.ReplaceAll(strings.Join(h["Content-Encoding"], ","), " ", ""))
-	if name == "identity" {
-		return ""
+// agree reports whether two offsets are equal, as far as they are known.
+func agree(a, b int64) bool { return a == b || a == unknown || b == unknown }
+
+// lengthIn416 returns the length that a "Range Not Satisfiable" gives as "bytes */length".
+func lengthIn416(resp *http.Response) int64 {
+	unit, length, _ := strings.Cut(strings.ReplaceAll(joined(resp.Header["Content-Range"]), " ", ""), "*/")
+	if resp.StatusCode != http.StatusRequestedRangeNotSatisfiable || !strings.EqualFold(unit, "bytes") {
+		return unknown
 	}
-	return name
+	return number(length)
 }
