@@ -27,7 +27,7 @@ type stream struct {
 	final    bool  // no retry can follow
 	closed   bool
 
-	pastLimit  bool // kept no longer has the start, but only the latest Read
+	pastLimit  bool // nothing is kept any more
 	mustRewind bool // as soon as no Read is in flight
 }
 
@@ -171,10 +171,7 @@ func (r *streamReader) Read(p []byte) (int, error) {
 			return 0, s.err
 		case s.reading || s.reserved:
 			s.changed.Wait()
-		case !s.final && s.rewinder != nil && s.kept.size > 0 && (s.pastLimit || int64(s.kept.size) > s.limit):
-			s.forget()
-			s.pastLimit, r.off = true, 0
-		case !s.final && int64(s.kept.size) <= s.limit:
+		case !s.final && !s.pastLimit && int64(s.kept.size) <= s.limit:
 			s.reading = true
 			go s.fill(s.kept.room(len(p)))
 		default:
@@ -186,12 +183,13 @@ func (r *streamReader) Read(p []byte) (int, error) {
 	return 0, nil
 }
 
-// readThrough reads the source with no copy, once nothing need be kept. Closing the reader then
-// closes the source, as it would without us.
+// readThrough reads the source with no copy, once nothing need be kept. Unless the source can Seek,
+// no retry can follow, and closing the reader then closes the source, as it would without us.
 func (r *streamReader) readThrough(p []byte) int {
 	s := r.s
 	s.forget()
-	s.final, s.reading, r.off = true, true, 0
+	s.final = s.final || s.rewinder == nil
+	s.pastLimit, s.reading, r.off = true, true, 0
 	s.mu.Unlock()
 	n, err := s.src.Read(p)
 	s.mu.Lock()
@@ -199,6 +197,7 @@ func (r *streamReader) readThrough(p []byte) int {
 	if !s.closed { // our own Close may have caused the error, and then the caller is not to blame
 		s.err = err
 	}
+	s.changed.Broadcast()
 	return n
 }
 
