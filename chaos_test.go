@@ -32,9 +32,16 @@ var (
 
 const chaosCalls, chaosAttempts, chaosTokens = 12, 4, 10
 
+// chaosAllowances has the further attempts at a dead server that the first options allow: the second
+// member of a group has a budget of its own, and a free attempt before it has failed; hedging has its copies.
+var chaosAllowances = map[int]int{0: chaosTokens + chaosCalls, 1: 10}
+
 // chaosOptions returns what a round picks from.
-func chaosOptions() []retry.Option {
+func chaosOptions(random *rand.Rand, w *world) []retry.Option {
 	return []retry.Option{
+		pick(random, retry.WithReplicas(w.origins()...), retry.WithFailover(w.origins()...)),
+		pick(random, retry.WithHedging(), retry.WithHedgeAfter(2*time.Millisecond), retry.WithHedgeAfter(30*time.Millisecond)),
+		retry.WithBreaker(),
 		retry.WithAttemptTimeout(100 * time.Millisecond),
 		retry.WithStallTimeout(50 * time.Millisecond),
 		retry.WithMaxElapsed(100 * time.Millisecond),
@@ -130,10 +137,10 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	if w.dead {
 		opts = append(opts, retry.WithBudget(retry.Budget{Tokens: chaosTokens, PerSecond: -1}))
 	}
-	plain := random.IntN(6) == 0
-	for _, opt := range chaosOptions() {
+	plain, mostRetries := random.IntN(6) == 0, chaosTokens
+	for i, opt := range chaosOptions(random, w) {
 		if !plain && random.IntN(3) == 0 {
-			opts = append(opts, opt)
+			opts, mostRetries = append(opts, opt), mostRetries+chaosAllowances[i]
 		}
 	}
 	var rt http.RoundTripper = retry.New(w, opts...)
@@ -167,7 +174,7 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 		}
 	}
 	if w.dead {
-		assert.LessOrEqual(t, attempts, chaosCalls+chaosTokens, "retries to a dead server")
+		assert.LessOrEqual(t, attempts, chaosCalls+mostRetries, "retries to a dead server")
 	}
 	if plain {
 		assert.Zero(t, testing.AllocsPerRun(1000, healthyCall{rt, request(t.Context(), "GET", w.healthyURL(), nil)}.run))

@@ -79,6 +79,12 @@ func (w *world) add(c *chaosCall) string {
 	return w.server.URL + "/?" + strconv.Itoa(len(w.calls)-1)
 }
 
+// origins returns two names for the server. Its certificate is good for both, and dial knows no other.
+func (w *world) origins() []string {
+	scheme, _, _ := strings.Cut(w.server.URL, ":")
+	return []string{w.server.URL, scheme + "://example.com"}
+}
+
 func (w *world) healthyURL() string { return w.server.URL + "/healthy" }
 
 func (w *world) callOf(req *http.Request) *chaosCall {
@@ -136,8 +142,8 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	step.ServeHTTP(rw, r.WithContext(ctx))
 }
 
-func (w *world) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	conn, err := new(net.Dialer).DialContext(ctx, network, address)
+func (w *world) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+	conn, err := new(net.Dialer).DialContext(ctx, network, w.server.Listener.Addr().String())
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if err != nil || len(w.cuts) == 0 {

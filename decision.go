@@ -22,16 +22,17 @@ const (
 	WaitTooLong                       // the next wait would pass a deadline or a limit
 	OverBudget                        // the attempts or the time ran out after the Budget held a retry back
 	Canceled                          // the caller's context ended
+	CircuitOpen                       // the origin is down; see WithBreaker
 )
 
 var decisionNames = [...]string{
 	"done", "retrying", "resuming", "final", "not idempotent", "not replayable",
-	"attempts used", "wait too long", "over budget", "canceled",
+	"attempts used", "wait too long", "over budget", "canceled", "circuit open",
 }
 
 // String returns the decision in lower-case words, such as "over budget".
 func (d Decision) String() string {
-	if d < Done || d > Canceled {
+	if d < Done || d > CircuitOpen {
 		return "Decision(" + strconv.Itoa(int(d)) + ")"
 	}
 	return decisionNames[d-Done]

@@ -68,8 +68,8 @@ func TestObserversAddUpInOrder(t *testing.T) {
 }
 
 func TestDecisionNames(t *testing.T) {
-	assert.Equal(t, "[Decision(0) done resuming not replayable canceled Decision(11)]",
-		fmt.Sprint([]retry.Decision{0, retry.Done, retry.Resuming, retry.NotReplayable, retry.Canceled, retry.Canceled + 1}))
+	assert.Equal(t, "[Decision(0) done resuming not replayable canceled circuit open Decision(12)]",
+		fmt.Sprint([]retry.Decision{0, retry.Done, retry.Resuming, retry.NotReplayable, retry.Canceled, retry.CircuitOpen, retry.CircuitOpen + 1}))
 }
 
 func TestOutcomeAndAttemptOfForeignValues(t *testing.T) {

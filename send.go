@@ -12,9 +12,13 @@ import (
 
 // send makes the next attempt with the gate's pass, and puts it in *a.
 func (c *call) send(a *attempt, p pass) {
+	if c.hedges() {
+		c.sendHedged(a, p)
+		return
+	}
 	*a = attempt{req: c.out.req, pass: p}
 	if req := c.build(a); req != nil {
-		c.out.handOver()
+		c.depart(a)
 		resp, err := c.t.base.RoundTrip(req)
 		c.receive(a, req, resp, err)
 	}
@@ -26,20 +30,21 @@ func (c *call) build(a *attempt) *http.Request {
 	// A context may come marked by another call, as when it was taken from a response's Request.
 	// Attempt would then give that call's number, unless this one puts its own mark over it.
 	hasOtherMark := c.mark.attempt != 0
-	if !c.retried && !hasOtherMark && !c.settings.hasTimeouts() && !c.out.needsCopy() {
+	needsWatch := c.settings.hasTimeouts() || a.raced
+	if !c.retried && !hasOtherMark && !needsWatch && a.pass.member == nil && !c.out.needsCopy() {
 		return c.out.req
 	}
 
 	marked := c.attemptContext(c.plan.sent + 1)
 	ctx := marked
-	if c.settings.hasTimeouts() {
+	if needsWatch {
 		ctx, a.watch = watchdog.Start(ctx, c.settings.attemptTimeout)
 	}
 	if c.out.needsProofUnsent() {
 		a.trace = new(connTrace)
 		ctx = httptrace.WithClientTrace(ctx, a.trace.hooks())
 	}
-	req, err := c.out.copy(ctx, c.gap)
+	req, err := c.out.copy(ctx, a.pass.member, c.gap)
 	if err != nil {
 		a.err, a.neverSent = err, true
 		if a.stopTimeout() {
@@ -63,9 +68,18 @@ func (c *call) build(a *attempt) *http.Request {
 	return req
 }
 
+// depart notes that the base is about to get a's request.
+func (c *call) depart(a *attempt) {
+	c.out.handOver()
+	c.plan.countSent(1)
+	c.t.gate.departed(&a.pass)
+}
+
 // receive takes what the base returned for req as a's outcome.
 func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err error) {
-	a.resp, a.pass.sentTo = resp, req.URL
+	if a.resp = resp; a.pass.member == nil {
+		a.pass.sentTo = req.URL
+	}
 	switch {
 	case resp == nil && err == nil:
 		err = errors.New("retry: the base transport returned neither a response nor an error")
@@ -81,7 +95,7 @@ func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err e
 	if a.inner.gaveUp == NotReplayable && replay.Seeks(c.out.body) {
 		a.inner.gaveUp = 0 // this Transport can do what the one below could not
 	}
-	c.plan.countSent(max(a.inner.attempts, 1))
+	c.plan.countSent(max(a.inner.attempts-1, 0)) // the first was counted when it left
 	if a.watch != nil {
 		a.watch.Guard(a.resp, c.settings.stallTimeout)
 	}

@@ -80,3 +80,60 @@ func TestOnlyTheDefaultBudgetIsLenient(t *testing.T) {
 	assert.Less(t, got.Load, 1.35)
 	assert.Greater(t, lossy.Run(t, withDefaults).Load, 1.6)
 }
+
+func with(opts ...retry.Option) func(http.RoundTripper) http.RoundTripper {
+	return func(base http.RoundTripper) http.RoundTripper { return retry.New(base, opts...) }
+}
+
+func TestSlowAnswers(t *testing.T) {
+	for _, s := range stormtest.Tails {
+		t.Run(s.Name, func(t *testing.T) {
+			got := s.Run(t, with(retry.WithHedging()))
+			t.Logf("p99 %v, load %.3f", got.Latency(0.99), got.Load)
+			assert.InDelta(t, 1, got.Success, 0)
+			assert.LessOrEqual(t, got.Latency(0.99), s.MaxP99)
+			assert.LessOrEqual(t, got.Load, s.MaxLoad)
+		})
+	}
+}
+
+func TestOutages(t *testing.T) {
+	for _, s := range stormtest.Downtimes {
+		t.Run(s.Name, func(t *testing.T) {
+			got := s.Run(t, with(retry.WithBreaker()))
+			t.Logf("success %.2f%%, load %.3f, p90 %v, last failure at %v", 100*got.Success, got.Load, got.Latency(0.9), got.LastFailure())
+			assert.GreaterOrEqual(t, got.Success, s.MinSuccess)
+			assert.LessOrEqual(t, got.Load, s.MaxLoad)
+			assert.LessOrEqual(t, got.Latency(0.9), s.MaxP90)
+			assert.Less(t, got.LastFailure(), s.BackBy)
+		})
+	}
+}
+
+func TestBadReplicas(t *testing.T) {
+	replicas := retry.WithReplicas(stormtest.Replicas...)
+	check := func(t *testing.T, s stormtest.Scenario, opts ...retry.Option) stormtest.Result {
+		got := s.Run(t, with(opts...))
+		t.Logf("success %.3f%%, load %.4f, p99 %v, p99.9 %v", 100*got.Success, got.Load, got.Latency(0.99), got.Latency(0.999))
+		assert.GreaterOrEqual(t, got.Success, s.MinSuccess)
+		assert.LessOrEqual(t, got.Load, s.MaxLoad)
+		assert.LessOrEqual(t, got.Latency(0.99), 25*time.Millisecond)
+		share := 0.0
+		for _, arrival := range got.Arrivals {
+			if arrival.At >= 30*time.Second && arrival.Host == "a.test" {
+				share += 1.0 / 10_000
+			}
+		}
+		assert.InDelta(t, 1.0/3, share, 0.02, "its share in the last 10 s")
+		return got
+	}
+	for _, s := range stormtest.BadReplicas {
+		t.Run(s.Name, func(t *testing.T) { check(t, s, replicas) })
+		t.Run(s.Name+", hedged", func(t *testing.T) {
+			got := check(t, s, replicas, retry.WithHedging())
+			assert.GreaterOrEqual(t, got.Success, 0.9999)
+			assert.LessOrEqual(t, got.Latency(0.999), 30*time.Millisecond)
+		})
+	}
+	assert.LessOrEqual(t, stormtest.DeadReplicas.Run(t, with(replicas)).Load, stormtest.DeadReplicas.MaxLoad)
+}

@@ -3,6 +3,7 @@ package retry
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
@@ -117,6 +118,25 @@ func kindByType(err error) (_ errorKind, known bool) {
 		return onlyIf(transientStatus(e.status), proxyFailed), true
 	}
 	return final, false
+}
+
+// isConnectError reports whether err, which may be nil, is from a look-up, a dial or a TLS handshake.
+func isConnectError(err error) bool {
+	if errors.Is(err, context.Canceled) {
+		return false
+	}
+	for each := range chain(err) {
+		switch e := each.(type) { //nolint:errorlint // chain does the unwrapping
+		case *net.DNSError, *tls.CertificateVerificationError, tls.RecordHeaderError, tls.AlertError, proxyRefusal,
+			x509.UnknownAuthorityError, x509.CertificateInvalidError, x509.HostnameError:
+			return true
+		case *net.OpError:
+			if e.Op == "dial" || e.Op == "proxyconnect" || e.Op == "remote error" { // the last is a TLS alert
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func onlyIf(transient bool, kind errorKind) errorKind {

@@ -12,7 +12,7 @@ var errLineTooLong = errors.New("the server is limiting requests, and this one's
 
 // retriesInLine reports whether the retry of a has to wait in its origin's line.
 func (g *gate) retriesInLine(a *attempt, next *pass) bool {
-	return (a.throttled() || g.lines.TakesAll()) && g.lines.Has(next.origin)
+	return (a.throttled() && next.member == a.pass.member || g.lines.TakesAll()) && g.lines.Has(next.origin)
 }
 
 // awaitRetryTurn waits in line for a retry whose own wait ends at notBefore.

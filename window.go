@@ -28,6 +28,13 @@ func (c caller) gone() bool {
 	}
 }
 
+// metDeadline reports whether the context's deadline has passed. With http.Client.Timeout, that can
+// end a call before the context has an error.
+func (c caller) metDeadline() bool {
+	deadline, ok := c.ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
+}
+
 // sleep waits for d, or until early has a value or is closed. It returns false if the caller has gone.
 func (c caller) sleep(d time.Duration, early <-chan struct{}) bool {
 	if d > 0 {

@@ -24,6 +24,16 @@ func Has(h http.Header) bool {
 	return false
 }
 
+// Sends reports whether h has a key that the server will see.
+func Sends(h http.Header) bool {
+	for name, values := range h {
+		if (strings.EqualFold(name, Name) || strings.EqualFold(name, oldName)) && Filled(values) {
+			return true
+		}
+	}
+	return false
+}
+
 // HasBlank reports whether h has a blank key, which net/http would take as permission to resend.
 func HasBlank(h http.Header) bool { return len(h) > 0 && (blank(h[Name]) || blank(h[oldName])) }
 

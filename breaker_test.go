@@ -1,0 +1,124 @@
+package retry_test
+
+import (
+	"context"
+	"net/http"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+)
+
+func TestWhatOpensTheBreaker(t *testing.T) {
+	never := func(t *testing.T) context.Context { return t.Context() }
+	deadline := func(t *testing.T) context.Context { return within(t, time.Second) }
+	for name, tc := range map[string]struct {
+		server baseFunc
+		ctx    func(*testing.T) context.Context
+		opens  bool
+	}{
+		"503":           {status(503), never, true},
+		"no connection": {refuses, never, true},
+		"silence":       {hang, deadline, true},
+		"404":           {status(404), never, false},
+		"429":           {status(429), never, false},
+		"cancellation": {hang, func(t *testing.T) context.Context {
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Second, cancel)
+			return ctx
+		}, false},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(tc.server)
+			rt := retry.New(base, retry.WithBreaker(), retry.WithMaxAttempts(1))
+			for range 30 {
+				get(tc.ctx(t), rt, someURL)
+			}
+			assert.Equal(t, tc.opens, len(base.requests) == 20)
+			assert.Equal(t, tc.opens, get(tc.ctx(t), rt, someURL).outcome() == retry.CircuitOpen)
+			assert.NotEqual(t, retry.CircuitOpen, get(tc.ctx(t), rt, "http://other.test").outcome())
+		})
+	}
+}
+
+func TestTheBreakerStaysClosedWhileOthersAreAnswered(t *testing.T) {
+	bubble(t, "deadlines", func(t *testing.T) {
+		rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/slow" {
+				return hang(req)
+			}
+			return status(200)(req)
+		}), retry.WithBreaker())
+		time.AfterFunc(time.Second/2, func() { get(t.Context(), rt, someURL) })
+		ctx := within(t, time.Second)
+		crowd(100, func() { get(ctx, rt, someURL+"slow") })
+		get(t.Context(), rt, someURL).requireOK(t, 1)
+	})
+	bubble(t, "failures that come back before the successes", func(t *testing.T) {
+		var n atomic.Int32
+		rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if n.Add(1)%3 == 0 && retry.Attempt(req) == 1 {
+				return after(time.Millisecond, status(503))(req)
+			}
+			return after(2*time.Second, status(200))(req)
+		}), retry.WithBreaker())
+		crowd(300, func() { assert.Equal(t, retry.Done, get(t.Context(), rt, someURL).outcome()) })
+	})
+}
+
+func TestAnOpenCircuit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		state := hosts{"a": reply(503, "down"), "b": reply(503, "down")}
+		base := newFake(state.step)
+		rt := retry.New(base, retry.WithBreaker(), every(time.Millisecond))
+		for range 3 {
+			require.Equal(t, retry.AttemptsUsed, get(t.Context(), rt, hostA).outcome())
+		}
+		r := get(t.Context(), rt, hostA)
+		assert.Equal(t, retry.CircuitOpen, r.outcome())
+		assert.Equal(t, "down", r.body, "a call that sent something gets its last outcome")
+
+		body := oneShot("payload")
+		r = do(rt, request(t.Context(), "PUT", hostA, body))
+		require.EqualError(t, r.err, "retry: stopped after 0 attempts (circuit open): the server is down, so the request was not sent")
+		assert.EqualValues(t, 1, body.closes.Load())
+
+		time.Sleep(time.Second)
+		before := len(base.requests)
+		crowd(50, func() { get(t.Context(), rt, hostA) })
+		assert.Len(t, base.requests, before+1, "a single call goes through")
+
+		delete(state, "a")
+		time.Sleep(time.Second)
+		get(t.Context(), rt, hostA).requireOK(t, 1)
+		crowd(50, func() { assert.Equal(t, retry.Done, get(t.Context(), rt, hostA).outcome()) })
+	})
+}
+
+func TestAGroupIsDownOnlyWhenEveryMemberIs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		state := hosts{"a": refuses, "b": refuses}
+		rt := retry.New(baseFunc(state.step), replicas, retry.WithBreaker(), every(time.Millisecond))
+		for range 100 {
+			time.Sleep(time.Second)
+			require.Equal(t, retry.Done, get(t.Context(), rt, hostA).outcome())
+		}
+		state["c"] = refuses
+		for range 20 {
+			get(t.Context(), rt, hostA)
+		}
+		require.ErrorContains(t, get(t.Context(), rt, hostA).err, "0 attempts (circuit open)")
+
+		delete(state, "b")
+		time.Sleep(10 * time.Second)
+		for range 3 { // each member gets its probe
+			get(t.Context(), rt, hostA)
+		}
+		get(t.Context(), rt, hostA).requireOK(t, 1)
+	})
+}
