@@ -177,7 +177,7 @@ func TestASlowReplicaGetsFewerCallsFromALoneCaller(t *testing.T) {
 			get(t.Context(), rt, hostA)
 		}
 		assert.Less(t, strings.Count(base.visited(), "a"), 20)
-		assert.InDelta(t, strings.Count(base.visited(), "b"), strings.Count(base.visited(), "c"), 200)
+		assert.InDelta(t, strings.Count(base.visited(), "b"), strings.Count(base.visited(), "c"), 2)
 	})
 }
 

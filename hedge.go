@@ -206,8 +206,7 @@ func (c *call) endRace(r *race) {
 	}
 	for i, req := range r.sent {
 		if a := &r.copies[i]; req != nil {
-			a.watch.Stop()
-			a.watch.Cancel()
+			a.watch.Abandon()
 			a.discard()
 			c.t.gate.ended(&a.pass, origin.Abandoned)
 		}

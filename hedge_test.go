@@ -167,3 +167,12 @@ func TestTheWinnersBodyOutlivesTheLosers(t *testing.T) {
 		requireWhole(t, content, get(t.Context(), retry.New(server.base, retry.WithHedgeAfter(time.Millisecond)), server.URL))
 	})
 }
+
+// net/http can fail a request with the cause of another's cancellation, if they shared a connection.
+func TestALosersCancellationIsTransientForOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(hang, status(200))
+		get(t.Context(), retry.New(base, hedgeAfterASecond), someURL).requireOK(t, 2)
+		assert.True(t, retry.Retryable(nil, nil, context.Cause(base.requests[0].Context())))
+	})
+}

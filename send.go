@@ -30,12 +30,15 @@ func (c *call) build(a *attempt) *http.Request {
 	// A context may come marked by another call, as when it was taken from a response's Request.
 	// Attempt would then give that call's number, unless this one puts its own mark over it.
 	hasOtherMark := c.mark.attempt != 0
-	needsWatch := c.settings.hasTimeouts() || a.raced
-	if !c.retried && !hasOtherMark && !needsWatch && a.pass.member == nil && !c.out.needsCopy() {
+	needsMark, needsWatch := c.retried || c.plan.sent > 0 || hasOtherMark, c.settings.hasTimeouts() || a.raced
+	if !needsMark && !needsWatch && a.pass.member == nil && !c.out.needsCopy() {
 		return c.out.req
 	}
 
-	marked := c.attemptContext(c.plan.sent + 1)
+	marked := c.caller.ctx
+	if needsMark {
+		marked = c.attemptContext(c.plan.sent + 1)
+	}
 	ctx := marked
 	if needsWatch {
 		ctx, a.watch = watchdog.Start(ctx, c.settings.attemptTimeout)
@@ -62,10 +65,15 @@ func (c *call) build(a *attempt) *http.Request {
 	// Policies and observers get a context that the attempt timeout does not end. Otherwise they
 	// would take a timeout for the caller's cancellation.
 	a.req = req
-	if ctx != marked {
+	if a.hasOwnContext() && c.showsRequests() {
 		a.req = req.WithContext(marked)
 	}
 	return req
+}
+
+// showsRequests reports whether any code of the user's will be given an attempt's request.
+func (c *call) showsRequests() bool {
+	return c.settings.retryable != nil || c.settings.observer != nil || c.t.logger != nil
 }
 
 // depart notes that the base is about to get a's request.
@@ -103,6 +111,6 @@ func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err e
 
 // attemptContext returns the call's context, marked as that of attempt n.
 func (c *call) attemptContext(n int) context.Context {
-	m := &mark{overrides: c.mark.overrides, attempt: n, attemptsLeft: c.plan.limitBelow(&c.settings)}
+	m := mark{overrides: c.mark.overrides, attempt: n, attemptsLeft: c.plan.limitBelow(&c.settings)}
 	return m.in(c.caller.ctx)
 }

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/retry/retry/internal/replay"
+	"github.com/retry/retry/internal/watchdog"
 )
 
 // Retryable reports whether an outcome is a transient failure: one that may be gone on another try.
@@ -91,7 +92,7 @@ func kindOfError(err error) errorKind {
 	}
 	switch {
 	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, net.ErrClosed),
-		errors.Is(err, replay.ErrReaderClosed):
+		errors.Is(err, replay.ErrReaderClosed), errors.Is(err, watchdog.ErrAbandoned):
 		return dropped
 	case isTimeout(err):
 		return timedOut

@@ -35,6 +35,8 @@ func TestFigures(t *testing.T) {
 	t.Run("storms", stormFigures)
 	t.Run("jitter", jitterFigures)
 	t.Run("quotas", quotaFigures)
+	t.Run("hosts", hostFigures)
+	t.Run("host cost", hostCostFigures)
 	t.Run("line", lineFigures)
 	t.Run("nginx", nginxFigures)
 }

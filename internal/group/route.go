@@ -113,12 +113,11 @@ func (a rank) compare(b rank) int {
 
 func (r *Route) best(now time.Time, longestWait time.Duration, breaker Breaker) (choice Choice) {
 	g := r.members[0].group
-	if !g.ordered {
-		g.turn = (g.turn + 1) % len(g.members)
-	}
 	var best rank
+	start := g.turn
 	for i := range r.members {
-		m := r.members[(g.turn+i)%len(r.members)]
+		place := (start + i) % len(r.members)
+		m := r.members[place]
 		this := rank{lastVisit: r.visitTo(m)}
 		if m.heldUntil.After(now) {
 			this.wait = m.heldUntil.Sub(now)
@@ -143,6 +142,9 @@ func (r *Route) best(now time.Time, longestWait time.Duration, breaker Breaker) 
 		}
 		if choice.Member == nil || this.compare(best) < 0 {
 			best, choice = this, Choice{Member: m, Untried: this.lastVisit < 0, Wait: this.wait}
+			if !g.ordered && len(r.members) > 1 {
+				g.turn = place + 1
+			}
 		}
 	}
 	return choice

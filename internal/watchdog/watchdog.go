@@ -3,6 +3,7 @@ package watchdog
 
 import (
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"sync/atomic"
@@ -14,6 +15,10 @@ var (
 	ErrAttempt error = timeoutError("attempt timed out")
 	ErrStall   error = timeoutError("response body stalled")
 )
+
+// ErrAbandoned is the cause that Abandon gives. Another request can fail with it: over HTTP/1.1,
+// net/http may close a canceled request's connection just after it has handed that to the next.
+var ErrAbandoned = errors.New("the connection was closed for another request")
 
 type timeoutError string
 
@@ -64,6 +69,12 @@ func (w *Watch) Cancel() {
 	if w != nil {
 		w.cancel(nil)
 	}
+}
+
+// Abandon ends the limit and the context of an attempt whose outcome is no longer wanted.
+func (w *Watch) Abandon() {
+	w.Stop()
+	w.cancel(ErrAbandoned)
 }
 
 // Guard ties the attempt's context to the body of resp, which may be nil: closing the body ends
