@@ -2,162 +2,130 @@ package outbox
 
 import (
 	"context"
-	"slices"
+	"net/http"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
-// A courier delivers, with a goroutine for each origin that has messages. All the calls of Run and
-// Drain that overlap share one.
+// A courier does the schedule's jobs: it sends a message, stores its fate, and tells the observers.
 type courier struct {
-	ctx   context.Context
-	stop  context.CancelCauseFunc
-	users int // guarded by Outbox.shift
-	wg    sync.WaitGroup
+	file      *file
+	schedule  *schedule
+	sender    sender
+	rules     rules
+	observers []func(Event)
 
-	// Guarded by Outbox.mu.
-	lanes map[origin]*lane
-	idle  chan struct{} // closed while there are no lanes
+	sending atomic.Bool // the file says that attempts may be under way
 }
 
-// Run delivers messages until ctx ends, the outbox is closed or the file fails, and returns which.
-// With nothing to deliver it does no work.
-func (o *Outbox) Run(ctx context.Context) error { return o.deliver(ctx, false) }
-
-// Drain is like [Outbox.Run], but returns nil once nothing is pending. Dead letters are not pending.
-// It may be called while Run is running.
-func (o *Outbox) Drain(ctx context.Context) error { return o.deliver(ctx, true) }
-
-// Wake says that the network is back, or a token renewed: every origin that is backing off tries
-// now, or as soon as delivery starts. A server's Retry-After is not cut short.
-func (o *Outbox) Wake() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.woken = o.courier == nil; o.woken {
-		return
-	}
-	for _, l := range o.courier.lanes {
-		l.woken.Store(true)
-		l.poke()
+// run does jobs until ctx ends or the file fails, and returns once none is under way. It has one
+// goroutine for each job, and the schedule limits those.
+func (c *courier) run(ctx context.Context, fail context.CancelCauseFunc) {
+	var jobs sync.WaitGroup
+	defer jobs.Wait()
+	for ctx.Err() == nil {
+		j, ok, again := c.schedule.take()
+		if !ok {
+			sleepUntil(ctx, again, c.schedule.changed)
+			continue
+		}
+		jobs.Go(func() {
+			defer c.schedule.end(j)
+			if err := c.do(ctx, j); err != nil {
+				fail(err)
+			}
+		})
 	}
 }
 
-func (o *Outbox) deliver(ctx context.Context, untilIdle bool) error {
-	if err := ctx.Err(); err != nil {
+// sleepUntil waits for a time, or for ever if that is zero, unless early has a value first.
+func sleepUntil(ctx context.Context, t time.Time, early <-chan struct{}) {
+	var due <-chan time.Time
+	if !t.IsZero() {
+		timer := time.NewTimer(time.Until(t))
+		defer timer.Stop()
+		due = timer.C
+	}
+	select {
+	case <-due:
+	case <-early:
+	case <-ctx.Done():
+	}
+}
+
+func (c *courier) do(ctx context.Context, j job) error {
+	var m Message
+	var st state
+	var found bool
+	var damage error
+	if err := c.file.view(func(s *store) error {
+		st, found = s.state(j.id)
+		m, _, damage = s.request(j.id)
+		return nil
+	}); err != nil {
 		return err
 	}
-	c := o.hire(ctx)
-	defer o.release(c)
-
-	var idle <-chan struct{}
-	if untilIdle {
-		o.mu.Lock()
-		idle = c.idle
-		o.mu.Unlock()
+	then := func(o outcome, resp *http.Response, err error) error {
+		return c.settle(j, st, o, Event{Message: m, Response: resp, Err: err})
 	}
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.ctx.Done():
-	case <-idle:
+	switch {
+	case !found || st.reason != 0: // it was deleted just now
+		c.schedule.forget(j)
+		return nil
+	case damage != nil:
+		return then(outcome{kind: unreadable}, nil, nil)
+	case j.expire || time.Since(st.enqueued) >= c.rules.ttl:
+		return then(outcome{kind: expired}, nil, nil)
 	}
-	return context.Cause(c.ctx)
+	if err := c.markSending(true); err != nil || ctx.Err() != nil {
+		return err
+	}
+	st.enqueued, st.unanswered = earlier(st.enqueued, time.Now().Round(0)), st.unanswered || j.unanswered
+	return c.sender.send(ctx, m, then)
 }
 
-// hire returns the courier, which it starts if there is none.
-func (o *Outbox) hire(ctx context.Context) *courier {
-	o.shift.Lock()
-	defer o.shift.Unlock()
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.courier == nil {
-		c := &courier{lanes: map[origin]*lane{}, idle: make(chan struct{})}
-		c.ctx, c.stop = context.WithCancelCause(context.WithoutCancel(ctx))
-		close(c.idle)
-		o.courier = c
-
-		var origins []origin
-		if err := o.file.view(func(s store) error {
-			// A lane with a hold and no messages clears the hold away once it is over.
-			origins = slices.AppendSeq(slices.Collect(s.origins(queueBucket)), s.origins(holdsBucket))
+// settle stores a message's fate, and then tells the observers.
+func (c *courier) settle(j job, st state, o outcome, e Event) error {
+	var f fate
+	err := c.file.update(func(s *store) error {
+		// The hold is read here, since the origin's other jobs change it too.
+		before := s.hold(j.lane.to)
+		f = c.rules.decide(st, before.withoutFuture(time.Now()), o, j.background)
+		if f.hold != before {
+			if err := s.setHold(j.lane.to, f.hold); err != nil {
+				return err
+			}
+		}
+		switch _, found := s.state(j.id); {
+		case !found: // it was deleted meanwhile
 			return nil
-		}); err != nil {
-			c.stop(err)
+		case f.kind == delivered:
+			return s.remove(j.id)
 		}
-		for _, to := range origins {
-			o.lane(to)
+		return s.putState(f.state)
+	}, func() { c.schedule.settle(j, f) })
+	if err != nil || f.kind == stopped {
+		return err
+	}
+	if e.Message, e.Delivered = f.state.describe(e.Message, f.hold), f.kind == delivered; e.Delivered {
+		e.Message.Due = time.Time{}
+	}
+	for _, observe := range c.observers {
+		observe(e)
+	}
+	return nil
+}
+
+// markSending notes in the file whether attempts may be under way, for the next Open after a crash.
+func (c *courier) markSending(sending bool) error {
+	if c.sending.Load() == sending {
+		return nil
+	}
+	return c.file.update(func(s *store) error {
+		if sending {
+			return s.tx.Bucket(metaBucket).Put(sendingKey, []byte("yes"))
 		}
-		o.woken = false
-	}
-	o.courier.users++
-	return o.courier
-}
-
-func (o *Outbox) release(c *courier) {
-	o.shift.Lock()
-	defer o.shift.Unlock()
-	if c.users--; c.users == 0 && o.courier == c {
-		o.dismiss(context.Canceled)
-	}
-}
-
-// dismiss stops the courier, if there is one, and waits for it. The caller holds o.shift.
-func (o *Outbox) dismiss(why error) {
-	o.mu.Lock()
-	c := o.courier
-	o.courier = nil
-	o.mu.Unlock()
-	if c != nil {
-		c.stop(why)
-		c.wg.Wait()
-	}
-}
-
-// notify has an origin's lane look at its queue.
-func (o *Outbox) notify(to origin) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.courier != nil {
-		o.lane(to).poke()
-	}
-}
-
-// lane returns the courier's lane for an origin, which it starts if need be. The caller holds o.mu.
-func (o *Outbox) lane(to origin) *lane {
-	c := o.courier
-	if l := c.lanes[to]; l != nil {
-		return l
-	}
-	if len(c.lanes) == 0 {
-		c.idle = make(chan struct{})
-	}
-	l := &lane{Outbox: o, to: to, poked: make(chan struct{}, 1)}
-	l.woken.Store(o.woken)
-	c.lanes[to] = l
-	c.wg.Go(func() {
-		for {
-			if err := l.run(c.ctx); err != nil {
-				c.stop(err)
-				return
-			}
-			if o.retire(c, l) {
-				return
-			}
-		}
-	})
-	return l
-}
-
-// retire ends a lane that found its queue empty, unless a message has come since.
-func (o *Outbox) retire(c *courier, l *lane) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	select {
-	case <-l.poked:
-		return false
-	default:
-	}
-	if delete(c.lanes, l.to); len(c.lanes) == 0 {
-		close(c.idle)
-	}
-	return true
+		return s.tx.Bucket(metaBucket).Delete(sendingKey)
+	}, func() { c.sending.Store(sending) })
 }

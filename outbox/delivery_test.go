@@ -8,6 +8,7 @@ import (
 	"log"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"slices"
 	"strconv"
 	"sync"
@@ -131,7 +132,7 @@ func TestWaitsAndCountsSurviveARestart(t *testing.T) {
 func TestRetryAfterHoldsTheWholeOrigin(t *testing.T) {
 	for name, tc := range map[string]struct {
 		asked, want time.Duration
-	}{"as asked": {time.Hour, time.Hour}, "for no longer than the TTL": {10000 * time.Hour, 24 * time.Hour}} {
+	}{"as asked": {time.Hour, time.Hour}, "for no longer than an hour": {10000 * time.Hour, time.Hour}} {
 		bubble(t, name, func(t *testing.T) {
 			server := retrytest.NewPipeServer(t, retrytest.Throttle(429, tc.asked), retrytest.Status(200))
 			box := open(t, newPath(t), server.Transport(), outbox.WithMaxAttempts(-1))
@@ -217,30 +218,6 @@ func TestAClockThatJumpsBackStrandsNothing(t *testing.T) {
 	})
 }
 
-func TestAPortalOrAnExpiredTokenOnlyHolds(t *testing.T) {
-	for _, code := range []int{301, 302, 303, 307, 308, 401, 407, 511} {
-		bubble(t, strconv.Itoa(code), func(t *testing.T) {
-			server, token := retrytest.NewPipeServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-				if r.URL.Path != "/login" && r.Header.Get("Authorization") != "new" {
-					http.Redirect(w, r, "/login", code)
-				}
-			})), "old"
-			box := open(t, newPath(t), retry.New(server.Transport(), retry.WithPrepare(func(req *http.Request) error {
-				req.Header.Set("Authorization", token)
-				return nil
-			})))
-			enqueue(t, box, server.URL, "a", "b")
-			runFor(t, box, 2*time.Hour)
-			assert.Len(t, all(t, box.Pending()), 2)
-
-			token = "new"
-			require.NoError(t, box.Drain(t.Context()))
-			assert.Empty(t, all(t, box.Dead()))
-			assert.Equal(t, []string{"a", "b"}, slices.Compact(bodies(server)))
-		})
-	}
-}
-
 // firstOutcome returns the Event of one attempt to url.
 func firstOutcome(t *testing.T, rt http.RoundTripper, url string) (first outbox.Event) {
 	ctx, cancel := context.WithCancel(t.Context())
@@ -258,6 +235,13 @@ func TestWhichErrorsUseAnAttempt(t *testing.T) {
 	secure.TLS = &tls.Config{ClientAuth: tls.RequireAnyClientCert}
 	secure.StartTLS()
 	defer secure.Close()
+	babbler := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		_, _ = io.WriteString(conn, "not HTTP\r\n\r\n")
+		_ = conn.Close()
+	}))
+	defer babbler.Close()
 	resets, refusal := retrytest.NewServer(t, retrytest.Reset()), errors.New("refused")
 
 	for name, tc := range map[string]struct {
@@ -265,12 +249,13 @@ func TestWhichErrorsUseAnAttempt(t *testing.T) {
 		url      string
 		attempts int
 	}{
-		"untrusted certificate":      {&http.Transport{}, secure.URL, 0},
-		"client certificate refused": {secure.Client().Transport, secure.URL, 0},
-		"token refused":              {failsAfterConnecting("login.test:443", refusal), "http://a.test", 0},
-		"a final error":              {failsAfterConnecting("A.test:80", refusal), "http://A.test", 1},
-		"dropped by a proxy":         {failsAfterConnecting("proxy.test:3128", io.EOF), "http://a.test", 1},
-		"reset":                      {resets.Transport(), resets.URL, 1},
+		"untrusted certificate":        {&http.Transport{}, secure.URL, 0},
+		"client certificate refused":   {secure.Client().Transport, secure.URL, 0},
+		"token refused":                {failsAfterConnecting("login.test:443", refusal), "http://a.test", 0},
+		"a final error":                {failsAfterConnecting("A.test:80", refusal), "http://A.test", 1},
+		"dropped by a proxy":           {failsAfterConnecting("proxy.test:3128", io.EOF), "http://a.test", 1},
+		"a malformed reply by a proxy": {&http.Transport{Proxy: http.ProxyURL(&url.URL{Host: babbler.Listener.Addr().String()})}, "http://a.test", 1},
+		"reset":                        {resets.Transport(), resets.URL, 1},
 	} {
 		e := firstOutcome(t, tc.rt, tc.url)
 		assert.Equal(t, tc.attempts, e.Message.Attempts, "%s: %v", name, e.Err)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/outbox"
 )
 
 const childTest = "OUTBOX_TEST_ALONE"
@@ -61,4 +63,39 @@ func TestAFailedWriteLosesNothing(t *testing.T) {
 	assert.Equal(t, "first", string(pending[0].Body))
 	assert.Len(t, pending[1].Body, len(large))
 	require.NoError(t, box.Drain(t.Context()))
+}
+
+func TestAFullDiskStillDrains(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
+	server := answering(answer{})
+	box := unsynced(t, newPath(t), server, inAnyOrder)
+	withFileLimit(t, 2<<20, func() {
+		for range 2 { // the room that the first round frees can be used again
+			var err error
+			stored, before := -1, len(server.accepted())
+			for ; err == nil; stored++ {
+				_, err = box.Enqueue(post(someURL, strings.Repeat("x", 100)))
+			}
+			require.ErrorIs(t, err, syscall.EFBIG)
+			require.Greater(t, stored, 3000)
+			require.NoError(t, box.Drain(t.Context()))
+			require.Len(t, server.accepted(), before+stored)
+		}
+	})
+}
+
+func TestAFirstOpenOnAFullDiskCanBeRepeated(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
+	for limit := uint64(0); limit <= 18_000; limit += 3000 {
+		path := newPath(t)
+		withFileLimit(t, limit, func() {
+			_, err := outbox.Open(path, nil)
+			require.ErrorIs(t, err, syscall.EFBIG)
+		})
+		enqueue(t, open(t, path, nil), someURL, "a")
+	}
 }

@@ -59,8 +59,8 @@ func TestFilesThatAreRefusedAndLeftAlone(t *testing.T) {
 		{edited(t, newPath(t), func(tx *bbolt.Tx) error { _, err := tx.CreateBucket([]byte("users")); return err }), "not an outbox file"},
 		{edited(t, newPath(t), func(tx *bbolt.Tx) error { _, err := tx.CreateBucket([]byte("outbox")); return err }), "not an outbox file"},
 		{edited(t, filled(t, "a"), func(tx *bbolt.Tx) error {
-			return tx.Bucket([]byte("outbox")).Put([]byte("version"), []byte("2"))
-		}), "newer format version 2"},
+			return tx.Bucket([]byte("outbox")).Put([]byte("version"), []byte("3"))
+		}), "newer format version 3"},
 	} {
 		before := contents(t, tc.path)
 		_, err := outbox.Open(tc.path, nil)
@@ -199,6 +199,33 @@ func TestAVersion1FileOpensWhole(t *testing.T) {
 		require.NoError(t, box.Drain(t.Context()))
 		assert.Equal(t, []string{"offline", "rejected", "\x00\xff\r\nbinary", "new"}, bodies(server))
 		assert.Equal(t, []float64{0, 3540, 3540, 3540}, seconds(server))
+	})
+}
+
+// Like v1.db, the file is never to be written again. Its messages were ordered by their paths.
+func TestAVersion2FileOpensWhole(t *testing.T) {
+	path := written(t, contents(t, filepath.Join("testdata", "v2.db")))
+	synctest.Test(t, func(t *testing.T) {
+		server, start := retrytest.NewPipeServer(t), time.Unix(0, time.Now().UnixNano())
+		box := open(t, path, server.Transport())
+		message := func(id outbox.ID, host, path, body string, state outbox.Message) outbox.Message {
+			state.ID, state.Method, state.URL, state.Host, state.Enqueued = id, "POST", "http://"+host+path, host, start
+			state.Header, state.Body = http.Header{"Idempotency-Key": {"k"}}, []byte(body)
+			return state
+		}
+		large := strings.Repeat("large", 1000)
+		assert.Equal(t, []outbox.Message{
+			message(1, "a.test", "/rejected", "rejected", outbox.Message{Attempts: 1, LastStatus: 422, LastBody: "why\n", Reason: outbox.Rejected}),
+		}, all(t, box.Dead()))
+		assert.Equal(t, []outbox.Message{
+			message(2, "a.test", "/refused", "refused", outbox.Message{LastStatus: 401, Due: start.Add(time.Minute)}),
+			message(3, "a.test", "/refused", large, outbox.Message{}),
+			message(4, "b.test", "/held", "held", outbox.Message{Attempts: 1, LastStatus: 429, Due: start.Add(time.Hour)}),
+		}, all(t, box.Pending()))
+
+		require.NoError(t, box.Drain(t.Context()))
+		assert.Equal(t, []string{"refused", large, "held"}, bodies(server))
+		assert.Equal(t, []float64{0, 0, 3540}, seconds(server))
 	})
 }
 

@@ -2,6 +2,7 @@ package outbox_test
 
 import (
 	"context"
+	"flag"
 	"io"
 	"iter"
 	"net"
@@ -9,7 +10,10 @@ import (
 	"net/http/httptrace"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -29,6 +33,10 @@ func TestMain(m *testing.M) {
 	if path := os.Getenv(childFile); path != "" {
 		child(path, os.Getenv(childServers))
 	}
+	if path := os.Getenv(childRewrites); path != "" {
+		rewrite(path)
+	}
+	_ = flag.Set("rapid.seed", "1") // pass -rapid.seed to explore other cases
 	goleak.VerifyTestMain(m)
 }
 
@@ -145,4 +153,98 @@ func contents(t *testing.T, path string) []byte {
 	b, err := os.ReadFile(path)
 	require.NoError(t, err)
 	return b
+}
+
+// byCustomer orders messages by their path.
+var byCustomer = outbox.WithOrdering(func(req *http.Request) string { return req.URL.Path })
+
+var inAnyOrder = outbox.WithOrdering(func(*http.Request) string { return "" })
+
+// An answer is a status and its header, as pairs of name and value.
+type answer struct {
+	code   int
+	header []string
+}
+
+// A site is a transport that answers by a function, and notes what it was sent.
+type site struct {
+	takes  time.Duration
+	answer func(path, body string) answer
+	start  time.Time
+
+	mu       sync.Mutex
+	arrivals []arrival
+}
+
+type arrival struct {
+	path, body string
+	at         time.Duration
+	code       int
+}
+
+func newSite(answer func(path, body string) answer) *site {
+	return &site{answer: answer, start: time.Now()}
+}
+
+// answering gives bad to the bodies that start with "bad", and accepts the rest.
+func answering(bad answer) *site {
+	return newSite(func(_, body string) answer {
+		if strings.HasPrefix(body, "bad") {
+			return bad
+		}
+		return answer{code: 200}
+	})
+}
+
+// RoundTrip finds no network for an answer with the code 0, and hangs for a negative one.
+func (s *site) RoundTrip(req *http.Request) (*http.Response, error) {
+	body, _ := io.ReadAll(req.Body)
+	s.mu.Lock()
+	a := s.answer(req.URL.Path, string(body))
+	if a.code != 0 {
+		s.arrivals = append(s.arrivals, arrival{req.URL.Path, string(body), time.Since(s.start), a.code})
+	}
+	s.mu.Unlock()
+	switch {
+	case a.code == 0:
+		return noNetwork.RoundTrip(req)
+	case a.code < 0:
+		<-req.Context().Done()
+		return failsAfterConnecting(req.URL.Host, req.Context().Err())(req)
+	}
+	time.Sleep(s.takes)
+	resp := &http.Response{StatusCode: a.code, Header: http.Header{}, Body: http.NoBody, Request: req}
+	for pair := range slices.Chunk(a.header, 2) {
+		resp.Header.Set(pair[0], pair[1])
+	}
+	return resp, nil
+}
+
+// seen returns the arrivals that match.
+func (s *site) seen(matches func(arrival) bool) (found []arrival) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(s.arrivals), func(a arrival) bool { return !matches(a) })
+}
+
+// accepted returns the bodies that got a 200, in order.
+func (s *site) accepted() (bodies []string) {
+	for _, a := range s.seen(func(a arrival) bool { return a.code == 200 }) {
+		bodies = append(bodies, a.body)
+	}
+	return bodies
+}
+
+func numbered(prefix string, n int) (bodies []string) {
+	for i := range n {
+		bodies = append(bodies, prefix+strconv.Itoa(i))
+	}
+	return bodies
+}
+
+// unsynced opens an outbox that does not wait for the disk, for tests that make many commits.
+func unsynced(tb testing.TB, path string, rt http.RoundTripper, opts ...outbox.Option) *outbox.Outbox {
+	box := open(tb, path, rt, opts...)
+	outbox.DB(box).NoSync = true
+	return box
 }

@@ -25,6 +25,14 @@ type Message struct {
 	LastStatus int    // of the last failure, if that was a response
 	LastError  string // of the last failure, if that was an error
 	Reason     Reason // zero unless it is a dead letter
+	LastBody   string // the first 512 bytes of the last failure's response
+}
+
+// Stats are the counts of an [Outbox] at one moment.
+type Stats struct {
+	Pending, Dead int
+	Bytes         int64     // of all messages, dead letters included, as [WithMaxBytes] counts them
+	Oldest        time.Time // when the oldest pending message was enqueued; zero if there is none
 }
 
 // A Reason is why a message became a dead letter.
@@ -32,10 +40,10 @@ type Reason int
 
 // These numbers are stored in files.
 const (
-	Rejected     Reason = 1 // the server answered with a status that a retry would not change
+	Rejected     Reason = 1 // the server gave a status that a retry would not change, or kept refusing it while accepting others
 	AttemptsUsed Reason = 2 // see [WithMaxAttempts]
 	Expired      Reason = 3 // see [WithTTL]
-	Unreadable   Reason = 4 // its record is damaged, so the request's fields may be empty
+	Unreadable   Reason = 4 // its records are damaged, so its fields may be empty
 )
 
 // String returns the reason in lower-case words, such as "attempts used".

@@ -1,20 +1,21 @@
-// Package outbox delivers HTTP requests that must outlive the process, for a device or job that may
-// be offline for hours. It keeps them in one file, and needs no server.
+// Package outbox delivers HTTP requests that must outlive the process: webhooks, or the readings of a
+// device that may be offline for hours. It keeps them in one file, and needs no server.
 //
-// Delivery is at least once, and in order within an origin; one origin never holds up another. Each
-// message has an Idempotency-Key, by which a server can drop duplicates. A message is removed only
-// after a 2xx. A final status, used-up attempts or the TTL make it a dead letter, which stays until
-// [Outbox.Requeue] or [Outbox.Delete].
+// Delivery is at least once. Each message has an Idempotency-Key, by which a server can drop duplicates.
+// A message is removed only after a 2xx. A final status, used-up attempts or the TTL make it a dead
+// letter, which stays until [Outbox.Requeue] or [Outbox.Delete]. Being offline uses up no attempts.
 //
-// Being offline uses up no attempts. Nor do the signs of a captive portal or an expired token: a
-// redirect, which is never followed, a 401, 407 or 511, or a TLS failure.
+// The messages to one origin go in order, one at a time, unless [WithOrdering] divides them. One origin
+// never holds up another. There is one exception to order. A redirect, which is never followed, or a
+// 401, 407 or 511 may be about all messages (a captive portal, an expired token) or about one. After
+// some minutes of that, later messages are tried, and may arrive first.
 package outbox
 
 import (
 	"errors"
+	"fmt"
 	"iter"
 	"net/http"
-	"sync"
 	"time"
 )
 
@@ -29,19 +30,18 @@ var (
 
 // An Outbox is a durable queue of requests. Make one with [Open]. It is safe for concurrent use.
 type Outbox struct {
-	config
-	client http.Client
-	file   *file
+	ordering             func(*http.Request) string
+	maxMessage, maxStore int64
 
-	shift sync.Mutex // held while a courier starts or stops, so that two never overlap
-
-	mu      sync.Mutex
-	courier *courier // nil while neither Run nor Drain is running
-	woken   bool     // Wake was called while there was no courier
+	file     *file
+	schedule *schedule
+	courier  *courier
+	shifts   shifts
 }
 
 // Open opens the outbox at path, or creates it with mode 0600. It changes nothing if the file is in
-// use, is no outbox, or has a newer format.
+// use, is no outbox, or has a newer format. It reads the whole file to check it, and brings an older
+// format up to date, after which older releases cannot open it.
 //
 // Messages are sent with client, or [http.DefaultClient] if that is nil. Put credentials in its
 // transport: they are then fresh at delivery, and never on disk. If it retries with package retry,
@@ -50,12 +50,18 @@ func Open(path string, client *http.Client, opts ...Option) (*Outbox, error) {
 	if client == nil {
 		client = http.DefaultClient
 	}
+	c := newConfig(opts)
 	f, err := openFile(path)
 	if err != nil {
-		return nil, err
+		return nil, aboutFile("opening", path, err)
 	}
-	o := &Outbox{config: newConfig(opts), client: *client, file: f}
-	o.client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	o := &Outbox{ordering: c.ordering, maxMessage: c.maxMessage, maxStore: c.maxStore, file: f, schedule: newSchedule(c.limits())}
+	if err := f.load(o.schedule); err != nil {
+		_ = f.db.Close()
+		return nil, aboutFile("opening", path, err)
+	}
+	o.shifts.turn = make(chan struct{}, 1)
+	o.courier = &courier{file: f, schedule: o.schedule, sender: c.sender(*client), rules: c.limits().rules, observers: c.observers}
 	return o, nil
 }
 
@@ -65,35 +71,59 @@ func Open(path string, client *http.Client, opts ...Option) (*Outbox, error) {
 //
 // It refuses a request that could never be sent, and one with credentials: an Authorization,
 // Proxy-Authorization or Cookie header, or userinfo in the URL.
-func (o *Outbox) Enqueue(req *http.Request) (id ID, err error) {
+func (o *Outbox) Enqueue(req *http.Request) (ID, error) {
+	var st state
+	if o.ordering != nil && req != nil && req.URL != nil {
+		st.key = keyOf(o.ordering(req))
+	}
 	record, to, err := capture(req, o.maxMessage)
 	if err != nil {
 		return 0, err
 	}
-	if err = o.file.update(func(s store) (err error) {
-		id, err = s.add(to, record, time.Now(), o.maxStore)
-		return err
-	}); err != nil {
+	if err := o.file.update(func(s *store) error {
+		st.to, st.enqueued = to, time.Now().Round(0)
+		return s.add(&st, record, o.maxStore)
+	}, func() { o.schedule.add(st) }); err != nil {
 		return 0, err
 	}
-	o.notify(to)
-	return id, nil
+	return st.id, nil
+}
+
+// Get returns a message, pending or dead. If there is no such message, the error is [ErrNotFound].
+// For a pending one that is damaged it returns the ID with an error.
+func (o *Outbox) Get(id ID) (m Message, err error) {
+	if viewErr := o.file.view(func(s *store) error { m, err = s.message(id); return nil }); viewErr != nil {
+		return Message{}, viewErr
+	}
+	return m, err
+}
+
+// Stats returns the counts of the outbox, in a time that does not depend on them.
+func (o *Outbox) Stats() (Stats, error) {
+	if o.shifts.closed.Load() {
+		return Stats{}, ErrClosed
+	}
+	totals := o.file.currentTotals()
+	pending, oldest := o.schedule.backlog()
+	return Stats{Pending: pending, Dead: totals.dead, Bytes: totals.bytes, Oldest: oldest}, nil
 }
 
 // Pending yields the messages that are not yet delivered or dead, in the order of their IDs. For a
 // damaged one it yields the ID with an error, and goes on. The loop may call any method of o.
-func (o *Outbox) Pending() iter.Seq2[Message, error] { return o.list(store.nextPending) }
+func (o *Outbox) Pending() iter.Seq2[Message, error] { return o.list(queueBucket) }
 
 // Dead yields the dead letters, in the order of their IDs. The loop may call any method of o.
-func (o *Outbox) Dead() iter.Seq2[Message, error] { return o.list(store.nextDead) }
+func (o *Outbox) Dead() iter.Seq2[Message, error] { return o.list(deadBucket) }
 
 // list reads each message in a transaction of its own, since an open one would block writers.
-func (o *Outbox) list(next func(store, ID) (Message, error)) iter.Seq2[Message, error] {
+func (o *Outbox) list(bucket []byte) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		for after := ID(0); ; {
 			var m Message
-			err := o.file.view(func(s store) (err error) {
-				m, err = next(s, after)
+			err := o.file.view(func(s *store) (err error) {
+				if id := s.firstAfter(bucket, after); id > after {
+					m, err = s.message(id)
+				}
 				return err
 			})
 			if m.ID == 0 && err == nil || !yield(m, err) || m.ID <= after {
@@ -108,37 +138,31 @@ func (o *Outbox) list(next func(store, ID) (Message, error)) iter.Seq2[Message, 
 // and so goes ahead of later messages, and its Idempotency-Key. If id is no dead letter, the error
 // is [ErrNotFound].
 func (o *Outbox) Requeue(id ID) error {
-	return o.change(func(s store) (origin, error) { return s.revive(id, time.Now()) })
+	var st state
+	return o.file.update(func(s *store) (err error) {
+		st, err = s.revive(id, time.Now().Round(0))
+		return err
+	}, func() { o.schedule.add(st) })
 }
 
 // Delete removes a message, pending or dead. An attempt that is under way may still arrive.
 // If there is no such message, the error is [ErrNotFound].
 func (o *Outbox) Delete(id ID) error {
-	return o.change(func(s store) (origin, error) {
-		to := s.originOf(id)
-		return to, s.remove(to, id)
-	})
-}
-
-// change runs an update, and has the origin that it concerns look at its queue again.
-func (o *Outbox) change(update func(store) (origin, error)) error {
-	var to origin
-	err := o.file.update(func(s store) (err error) {
-		to, err = update(s)
-		return err
-	})
-	if err == nil {
-		o.notify(to)
-	}
-	return err
+	var st state
+	return o.file.update(func(s *store) error {
+		var found bool
+		if st, found = s.state(id); !found {
+			return refusal{fmt.Errorf("%w: %d", ErrNotFound, id)}
+		}
+		return s.remove(id)
+	}, func() { o.schedule.remove(st) })
 }
 
 // Close ends [Outbox.Run] and [Outbox.Drain], which return [ErrClosed], and closes the file.
 // An attempt that it cuts short is made again after the next [Open]. It waits for observers to
 // return, so do not call it from one.
 func (o *Outbox) Close() error {
-	o.shift.Lock()
-	defer o.shift.Unlock()
-	o.dismiss(ErrClosed)
-	return o.file.db.Close()
+	o.shifts.close()
+	_ = o.courier.markSending(false) // if it fails, the next Open only takes more care
+	return o.file.close()
 }

@@ -11,8 +11,9 @@ import (
 	"time"
 )
 
-// This file is format version 1, which docs/outbox-format.md describes. Files in it must open in
-// every later release, so a change here needs a new version and a migration.
+// This file and state.go are the records of the format, which docs/outbox-format.md describes. Files in
+// it must open in every later release, so a change here needs a new version and a migration.
+const formatVersion = 2
 
 var errDamaged = errors.New("its record is damaged")
 
@@ -78,7 +79,35 @@ func (d *decoder) string() string {
 	return s
 }
 
-func (d *decoder) time() time.Time { return time.Unix(0, d.int()) }
+func (d *decoder) bool() bool { return d.int() != 0 }
+
+func (d *decoder) time() time.Time {
+	if n := d.int(); n != 0 {
+		return time.Unix(0, n)
+	}
+	return time.Time{}
+}
+
+func (d *decoder) hash() (sum [16]byte) {
+	copy(sum[:], d.string())
+	return sum
+}
+
+func (d *decoder) wait() wait { return wait{d.time(), time.Duration(d.int())} }
+
+func boolInt(b bool) int64 {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+func timeInt(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
 
 // encodeHead starts a request's record. The body and the seal follow.
 func encodeHead(m Message) []byte {
@@ -104,50 +133,4 @@ func decodeRequest(record []byte) (Message, error) {
 	}
 	m.Body = bytes.Clone(d.rest)
 	return m, nil
-}
-
-// A message's state is stored apart from its request, so that an attempt does not rewrite the body.
-func encodeState(m Message) []byte {
-	return seal(appendStrings(appendInts(nil, m.Enqueued.UnixNano(), int64(m.Attempts), int64(m.Reason), int64(m.LastStatus)), m.LastError))
-}
-
-// withState returns m with the state in record. If that is damaged, Enqueued is zero.
-func (m Message) withState(record []byte) Message {
-	d, with := unseal(record), m
-	with.Enqueued, with.Attempts, with.Reason = d.time(), int(d.int()), Reason(d.int())
-	with.LastStatus, with.LastError = int(d.int()), d.string()
-	if d.err != nil {
-		return m
-	}
-	return with
-}
-
-// A hold is a wait of one origin. It is kept as a start and a length, not as an end, so that a clock
-// that jumps back cannot make it longer.
-type hold struct {
-	start   time.Time
-	length  time.Duration
-	message ID  // the one that backs off, or 0 if a server's Retry-After holds them all
-	offline int // attempts in a row that did not count
-}
-
-func encodeHold(h hold) []byte {
-	return seal(appendInts(nil, h.start.UnixNano(), int64(h.length), int64(h.message), int64(h.offline)))
-}
-
-// decodeHold gives no hold for a record that is missing or damaged.
-func decodeHold(record []byte) hold {
-	d := unseal(record)
-	if h := (hold{d.time(), time.Duration(d.int()), ID(d.int()), int(d.int())}); d.err == nil {
-		return h
-	}
-	return hold{}
-}
-
-// due returns when h ends for a message, or zero if it does not hold that one.
-func (h hold) due(id ID) time.Time {
-	if h.length <= 0 || h.message != 0 && h.message != id {
-		return time.Time{}
-	}
-	return h.start.Add(h.length)
 }

@@ -10,20 +10,20 @@ import (
 )
 
 func FuzzDecode(f *testing.F) {
-	m := Message{Method: "POST", URL: "http://a.test/", Header: http.Header{"A": {"b", ""}, "C": nil}, Enqueued: time.Unix(1, 0), LastError: "no"}
+	m := Message{Method: "POST", URL: "http://a.test/", Header: http.Header{"A": {"b", ""}, "C": nil}}
 	f.Add(append(encodeHead(m), "body"...))
-	f.Add(encodeState(m))
+	f.Add(state{id: 1, enqueued: time.Unix(1, 0), lastError: "no"}.encode())
 	f.Add(appendInts(nil, 0, 0, 0, 1<<62))
 	f.Fuzz(func(t *testing.T, fields []byte) {
 		record := seal(bytes.Clone(fields)) // or hardly any input would get past the checksum
 
-		state, h := Message{}.withState(record), decodeHold(record)
-		if !state.Enqueued.IsZero() {
-			require.Equal(t, state, Message{}.withState(encodeState(state)))
+		if st, err := decodeState(record); err == nil {
+			again, err := decodeState(st.encode())
+			require.NoError(t, err)
+			require.Equal(t, st, again)
 		}
-		if !h.start.IsZero() {
-			require.Equal(t, h, decodeHold(encodeHold(h)))
-		}
+		h := decodeHold(record)
+		require.Equal(t, h, decodeHold(h.encode()))
 		if m, err := decodeRequest(record); err == nil {
 			again, err := decodeRequest(seal(append(encodeHead(m), m.Body...)))
 			require.NoError(t, err)

@@ -1,12 +1,9 @@
 package outbox
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"iter"
-	"math"
 	"net/url"
 	"time"
 
@@ -15,111 +12,169 @@ import (
 
 // The buckets, with what each maps. A message is in requests, and in either queue or dead.
 var (
-	metaBucket     = []byte("outbox")   // versionKey and bytesKey
-	requestsBucket = []byte("requests") // ID → request
-	queueBucket    = []byte("queue")    // origin and ID → state
+	metaBucket     = []byte("outbox")   // versionKey and sendingKey
+	requestsBucket = []byte("requests") // ID → request, or a bucket that holds a large one under largeKey
+	queueBucket    = []byte("queue")    // ID → state
 	deadBucket     = []byte("dead")     // ID → state
 	holdsBucket    = []byte("holds")    // origin → hold
 
+	buckets = [][]byte{metaBucket, requestsBucket, queueBucket, deadBucket, holdsBucket}
+
 	versionKey = []byte("version")
-	bytesKey   = []byte("bytes") // the size of all requests
+	sendingKey = []byte("sending") // there from the first attempt until Close
+	largeKey   = []byte("request")
 )
 
+// A request over this size gets pages of its own. Otherwise bbolt would write it again with each
+// change to a neighbour.
+const largeRequest = 2 << 10
+
 // A store is the messages, as one transaction sees them.
-type store struct{ tx *bbolt.Tx }
+type store struct {
+	tx *bbolt.Tx
+
+	// These are only for a write transaction.
+	totals totals
+	room   *room
+	added  int64 // bytes, so far
+}
+
+// totals are counted at Open, and then kept in memory.
+type totals struct {
+	dead  int
+	bytes int64 // of all requests
+}
 
 func (id ID) key() []byte { return binary.BigEndian.AppendUint64(nil, uint64(id)) }
 
-func (o origin) key(id ID) []byte { return binary.BigEndian.AppendUint64(o[:], uint64(id)) }
-
-// idIn returns the ID that ends a key, or 0 for no key.
-func idIn(key []byte) ID {
-	if key == nil {
+// idOf returns 0 if key is not an ID.
+func idOf(key []byte) ID {
+	if len(key) != 8 {
 		return 0
 	}
-	return ID(binary.BigEndian.Uint64(key[len(key)-8:]))
+	return ID(binary.BigEndian.Uint64(key))
 }
 
-func (s store) size() int64 { return unseal(s.tx.Bucket(metaBucket).Get(bytesKey)).int() }
-
-func (s store) setSize(n int64) error {
-	return s.tx.Bucket(metaBucket).Put(bytesKey, seal(appendInts(nil, max(n, 0))))
-}
-
-func (s store) add(to origin, record []byte, now time.Time, limit int64) (ID, error) {
-	size := s.size() + int64(len(record))
-	if size > limit {
-		return 0, refusal{fmt.Errorf("%w: the limit is %d bytes, dead letters included", ErrFull, limit)}
+// record returns a request's record, or nil.
+func (s *store) record(id ID) []byte {
+	requests := s.tx.Bucket(requestsBucket)
+	if record := requests.Get(id.key()); record != nil {
+		return record
 	}
+	if own := requests.Bucket(id.key()); own != nil {
+		return own.Get(largeKey)
+	}
+	return nil
+}
+
+func (s *store) putRecord(id ID, record []byte) error {
 	requests := s.tx.Bucket(requestsBucket)
 	requests.FillPercent = 1 // IDs only rise, so a page needs no room for insertions
-	n, err := requests.NextSequence()
-	id := ID(n)
-	return id, errors.Join(err, requests.Put(id.key(), record), s.setSize(size),
-		s.tx.Bucket(queueBucket).Put(to.key(id), encodeState(Message{Enqueued: now})))
-}
-
-func (s store) remove(to origin, id ID) error {
-	requests, queue := s.tx.Bucket(requestsBucket), s.tx.Bucket(queueBucket)
-	record := requests.Get(id.key())
-	if record == nil && s.tx.Bucket(deadBucket).Get(id.key()) == nil {
-		return refusal{fmt.Errorf("%w: %d", ErrNotFound, id)}
+	if len(record) <= largeRequest {
+		return requests.Put(id.key(), record)
 	}
-	return errors.Join(s.setSize(s.size()-int64(len(record))),
-		requests.Delete(id.key()), queue.Delete(to.key(id)), s.tx.Bucket(deadBucket).Delete(id.key()))
-}
-
-// settle stores what became of a message, unless it has been deleted meanwhile, and its origin's hold.
-func (s store) settle(to origin, m Message, delivered bool, h hold) error {
-	err, queue := s.setHold(to, h), s.tx.Bucket(queueBucket)
-	switch {
-	case err != nil, s.state(to, m.ID) == nil:
+	own, err := requests.CreateBucket(id.key())
+	if err != nil {
 		return err
-	case delivered:
-		return s.remove(to, m.ID)
-	case m.Reason != 0:
-		return errors.Join(queue.Delete(to.key(m.ID)), s.tx.Bucket(deadBucket).Put(m.ID.key(), encodeState(m)))
 	}
-	return queue.Put(to.key(m.ID), encodeState(m))
+	return own.Put(largeKey, record)
 }
 
-func (s store) revive(id ID, now time.Time) (origin, error) {
+// erase deletes a key, whether it has a value or a bucket.
+func erase(b *bbolt.Bucket, key []byte) error {
+	if b.Bucket(key) != nil {
+		return b.DeleteBucket(key)
+	}
+	return b.Delete(key)
+}
+
+// state returns that of a message, pending or dead.
+func (s *store) state(id ID) (_ state, found bool) {
+	for _, bucket := range [...][]byte{queueBucket, deadBucket} {
+		if record := s.tx.Bucket(bucket).Get(id.key()); record != nil {
+			st, err := decodeState(record)
+			if err != nil { // since Open, which mends such records
+				st = s.freshState(id, time.Now())
+			}
+			return st, true
+		}
+	}
+	return state{}, false
+}
+
+// freshState stands in for a message's state that is lost.
+func (s *store) freshState(id ID, now time.Time) state {
+	_, to, _ := s.request(id)
+	return state{id: id, to: to, enqueued: now}
+}
+
+// putState stores st among the pending or the dead, and removes it from the others.
+func (s *store) putState(st state) error {
+	queue, dead, key := s.tx.Bucket(queueBucket), s.tx.Bucket(deadBucket), st.id.key()
+	if dead.Get(key) != nil {
+		s.totals.dead--
+	}
+	if st.reason == 0 {
+		queue.FillPercent = 0.9
+		return errors.Join(erase(dead, key), queue.Put(key, st.encode()))
+	}
+	s.totals.dead++
+	return errors.Join(erase(queue, key), dead.Put(key, st.encode()))
+}
+
+// add stores a new message, and gives st its ID.
+func (s *store) add(st *state, record []byte, limit int64) error {
+	size := int64(len(record))
+	if s.totals.bytes+size > limit {
+		return refusal{fmt.Errorf("%w: the limit is %d bytes, dead letters included", ErrFull, limit)}
+	}
+	const overhead = 256 // its state, and bbolt's own
+	if err := s.room.ensure(s.added+size+overhead, s.tx.Size()); err != nil {
+		return refusal{explain("writing", err)}
+	}
+	n, err := s.tx.Bucket(requestsBucket).NextSequence()
+	if st.id = ID(n); st.key == unordered {
+		st.key = keyOfOne(st.id)
+	}
+	s.totals.bytes, s.added = s.totals.bytes+size, s.added+size+overhead
+	return errors.Join(err, s.putRecord(st.id, record), s.putState(*st))
+}
+
+func (s *store) remove(id ID) error {
 	dead := s.tx.Bucket(deadBucket)
-	if dead.Get(id.key()) == nil {
-		return origin{}, refusal{fmt.Errorf("%w among the dead letters: %d", ErrNotFound, id)}
+	if dead.Get(id.key()) != nil {
+		s.totals.dead--
+	}
+	s.totals.bytes -= int64(len(s.record(id)))
+	return errors.Join(erase(s.tx.Bucket(requestsBucket), id.key()), erase(s.tx.Bucket(queueBucket), id.key()), erase(dead, id.key()))
+}
+
+// revive makes a dead letter pending, and returns its new state.
+func (s *store) revive(id ID, now time.Time) (state, error) {
+	old, found := s.state(id)
+	if !found || s.tx.Bucket(deadBucket).Get(id.key()) == nil {
+		return state{}, refusal{fmt.Errorf("%w among the dead letters: %d", ErrNotFound, id)}
 	}
 	_, to, err := s.request(id)
 	if err != nil {
-		return to, refusal{fmt.Errorf("outbox: cannot requeue %w", err)}
+		return state{}, refusal{fmt.Errorf("outbox: cannot requeue %w", err)}
 	}
-	return to, errors.Join(dead.Delete(id.key()), s.tx.Bucket(queueBucket).Put(to.key(id), encodeState(Message{Enqueued: now})))
+	st := state{id: id, to: to, key: old.key, enqueued: now}
+	return st, s.putState(st)
 }
 
-// state returns the state record of a pending message, and nil for any other.
-func (s store) state(to origin, id ID) []byte { return s.tx.Bucket(queueBucket).Get(to.key(id)) }
+func (s *store) hold(to origin) hold { return decodeHold(s.tx.Bucket(holdsBucket).Get(to[:])) }
 
-func (s store) hold(to origin) hold { return decodeHold(s.tx.Bucket(holdsBucket).Get(to[:])) }
-
-func (s store) setHold(to origin, h hold) error {
-	if h.length <= 0 {
-		return s.tx.Bucket(holdsBucket).Delete(to[:])
+func (s *store) setHold(to origin, h hold) error {
+	if h.empty() {
+		return erase(s.tx.Bucket(holdsBucket), to[:])
 	}
-	return s.tx.Bucket(holdsBucket).Put(to[:], encodeHold(h))
-}
-
-// head returns the ID and the state, but not the request, of an origin's first message.
-// The ID is 0 if it has none.
-func (s store) head(to origin) Message {
-	key, state := s.tx.Bucket(queueBucket).Cursor().Seek(to[:])
-	if !bytes.HasPrefix(key, to[:]) {
-		return Message{}
-	}
-	return Message{ID: idIn(key)}.withState(state)
+	return s.tx.Bucket(holdsBucket).Put(to[:], h.encode())
 }
 
 // request returns a message without its state. If it is damaged, that is only the ID.
-func (s store) request(id ID) (Message, origin, error) {
-	m, err := decodeRequest(s.tx.Bucket(requestsBucket).Get(id.key()))
+func (s *store) request(id ID) (Message, origin, error) {
+	m, err := decodeRequest(s.record(id))
 	target, badURL := url.Parse(m.URL)
 	if err != nil || badURL != nil {
 		return Message{ID: id}, origin{}, fmt.Errorf("message %d: %w", id, errDamaged)
@@ -128,55 +183,22 @@ func (s store) request(id ID) (Message, origin, error) {
 	return m, originOf(target), nil
 }
 
-// originOf finds the origin of a pending message, even of one that is damaged.
-func (s store) originOf(id ID) origin {
-	_, to, err := s.request(id)
-	if err != nil {
-		for to = range s.origins(queueBucket) {
-			if s.state(to, id) != nil {
-				break
-			}
-		}
+// message returns a message with its state. A dead letter that is damaged says so by its Reason, and
+// a pending one by the error.
+func (s *store) message(id ID) (Message, error) {
+	st, found := s.state(id)
+	if !found {
+		return Message{}, fmt.Errorf("%w: %d", ErrNotFound, id)
 	}
-	return to
+	m, _, err := s.request(id)
+	if m = st.describe(m, s.hold(st.to)); err != nil && m.Reason != 0 {
+		m.Reason, err = Unreadable, nil
+	}
+	return m, err
 }
 
-// origins yields each origin that starts a key in the bucket, without visiting every key.
-func (s store) origins(bucket []byte) iter.Seq[origin] {
-	return func(yield func(origin) bool) {
-		c := s.tx.Bucket(bucket).Cursor()
-		key, _ := c.First()
-		for key != nil && yield(origin(key)) {
-			next, _ := c.Seek(origin(key).key(math.MaxUint64))
-			if bytes.Compare(next, key) <= 0 { // the end, or keys out of order
-				return
-			}
-			key = next
-		}
-	}
-}
-
-// nextPending returns the first pending message after an ID. Its ID is 0 if there is none.
-func (s store) nextPending(after ID) (Message, error) {
-	c, dead := s.tx.Bucket(requestsBucket).Cursor(), s.tx.Bucket(deadBucket)
-	key, _ := c.Seek((after + 1).key())
-	for key != nil && dead.Get(key) != nil {
-		key, _ = c.Next()
-	}
-	if key == nil {
-		return Message{}, nil
-	}
-	m, to, err := s.request(idIn(key))
-	m.Due = s.hold(to).due(m.ID)
-	return m.withState(s.state(to, m.ID)), err
-}
-
-// nextDead is like nextPending, for dead letters.
-func (s store) nextDead(after ID) (Message, error) {
-	key, state := s.tx.Bucket(deadBucket).Cursor().Seek((after + 1).key())
-	m, _, err := s.request(idIn(key))
-	if m = m.withState(state); err != nil || m.Reason == 0 {
-		m.Reason = Unreadable
-	}
-	return m, nil
+// firstAfter returns the first ID in a bucket that is above the one given, or 0.
+func (s *store) firstAfter(bucket []byte, after ID) ID {
+	key, _ := s.tx.Bucket(bucket).Cursor().Seek((after + 1).key())
+	return idOf(key)
 }

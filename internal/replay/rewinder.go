@@ -57,7 +57,7 @@ func (r *rewinder) Read(p []byte) (int, error) {
 	n, err := r.ReadCloser.Read(p)
 	_, _ = r.hash.Write(p[:n])
 	r.read += int64(n)
-	ended := err == io.EOF //nolint:errorlint // only a bare EOF is a clean end
+	ended := err == io.EOF
 	switch {
 	case repeating && r.read == r.known && r.hash.Sum64() != r.knownSum,
 		ended && r.read < r.known,
