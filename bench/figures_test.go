@@ -176,15 +176,17 @@ func transferFigures(t *testing.T) {
 
 func outboxFigures(t *testing.T) {
 	single := measure(t, "60x", BenchmarkEnqueueBesideBbolt).Extra
-	backlog := measure(t, "40x", BenchmarkBacklog).Extra
+	backlog, keys := measure(t, "20x", BenchmarkBacklog).Extra, measure(t, "20x", BenchmarkKeys).Extra
 	publish(t, "docs/benchmarks.md", "outbox", table{
 		{"Measure", "Result"},
 		{"One commit on this disk", fmt.Sprintf("%.0f µs", single["µs/write"])},
 		{"One Enqueue ÷ a bare bbolt Update of as many bytes", fmt.Sprintf("%.2f", single["ratio"])},
 		{"Rate of 64 callers ÷ that of one", fmt.Sprintf("%.1f", measure(t, "20x", BenchmarkEnqueueBy64Callers).Extra["ratio"])},
 		{"Time to enqueue and deliver, with 100,000 pending ÷ with 10,000", fmt.Sprintf("%.2f", backlog["ratio"])},
-		{"Heap while delivering, with 10,000 and 100,000 pending", fmt.Sprintf("%.0f and %.0f KiB", backlog["KiB-reopened-10000"], backlog["KiB-reopened-100000"])},
-		{"The same, in the process that enqueued them all", fmt.Sprintf("%.0f and %.0f KiB", backlog["KiB-filled-10000"], backlog["KiB-filled-100000"])},
+		{"The same, if each has a key of its own", fmt.Sprintf("%.2f", keys["ratio"])},
+		{"The same, beside a dead letter of 8 MB ÷ with none", fmt.Sprintf("%.2f", measure(t, "20x", BenchmarkLargeNeighbour).Extra["ratio"])},
+		{"Heap for each pending message; with a key of its own", fmt.Sprintf("%.0f B; %.0f B", backlog["B/message"], keys["B/message"])},
+		{"Open, with 100,000 pending", fmt.Sprintf("%.2f s", backlog["s/open"])},
 	}.String())
 }
 

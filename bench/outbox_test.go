@@ -3,12 +3,13 @@ package bench
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"encoding/binary"
 	"net/http"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,7 @@ type queue struct {
 	tb        testing.TB
 	path      string
 	delivered func()
+	keyed     bool // each message has a key of its own
 }
 
 func newQueue(tb testing.TB) *queue {
@@ -38,11 +40,20 @@ func newQueue(tb testing.TB) *queue {
 }
 
 func (q *queue) open() {
-	client := &http.Client{Transport: transportFunc(func(*http.Request) (*http.Response, error) {
+	client := &http.Client{Transport: transportFunc(func(req *http.Request) (*http.Response, error) {
+		if req.URL.Path == "/rejected" {
+			return &http.Response{StatusCode: http.StatusGone, Body: http.NoBody}, nil
+		}
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	})}
 	var err error
-	q.Outbox, err = outbox.Open(q.path, client, outbox.WithObserver(func(outbox.Event) { q.delivered() }))
+	q.Outbox, err = outbox.Open(q.path, client, outbox.WithObserver(func(outbox.Event) { q.delivered() }),
+		outbox.WithConcurrency(1), outbox.WithOrdering(func(*http.Request) string {
+			if q.keyed {
+				return rand.Text()
+			}
+			return "one"
+		}))
 	require.NoError(q.tb, err)
 }
 
@@ -101,29 +112,43 @@ func BenchmarkEnqueueBy64Callers(b *testing.B) {
 	b.ReportMetric(race(b.Loop, func() { one.enqueue(1, 4*batch) }, func() { many.enqueue(batch, 4) }), "ratio")
 }
 
-// BenchmarkBacklog gives the cost with 100,000 messages pending over that with 10,000.
-func BenchmarkBacklog(b *testing.B) {
+func cycle(q *queue) func() {
+	return func() {
+		q.enqueue(1, batch)
+		q.deliver(batch, func() {})
+	}
+}
+
+// backlog gives the cost with 100,000 messages pending over that with 10,000.
+func backlog(b *testing.B, keyed bool) {
 	var queues []*queue
-	held := map[string]float64{}
-	for _, pending := range []int{100_000, 10_000} {
-		before, q := inUse(), newQueue(b)
+	var opening time.Duration
+	var heap float64
+	for _, pending := range []int{10_000, 100_000} {
+		q := newQueue(b)
+		q.keyed = keyed
 		q.enqueue(100, pending/100)
-		q.deliver(batch, func() { held["KiB-filled-"+strconv.Itoa(pending)] = inUse() - before })
 		require.NoError(b, q.Close())
 		q.Outbox = nil
-		before = inUse()
+		before, start := inUse(), time.Now()
 		q.open()
-		q.deliver(batch, func() { held["KiB-reopened-"+strconv.Itoa(pending)] = inUse() - before })
+		opening, heap = time.Since(start), (inUse()-before)/float64(pending)
 		queues = append(queues, q)
 	}
-	cycle := func(q *queue) func() {
-		return func() {
-			q.enqueue(1, batch)
-			q.deliver(batch, func() {})
-		}
-	}
-	b.ReportMetric(race(b.Loop, cycle(queues[0]), cycle(queues[1])), "ratio")
-	for unit, size := range held {
-		b.ReportMetric(size/1024, unit)
-	}
+	b.ReportMetric(race(b.Loop, cycle(queues[1]), cycle(queues[0])), "ratio")
+	b.ReportMetric(heap, "B/message")
+	b.ReportMetric(opening.Seconds(), "s/open")
+}
+
+func BenchmarkBacklog(b *testing.B) { backlog(b, false) }
+func BenchmarkKeys(b *testing.B)    { backlog(b, true) }
+
+// BenchmarkLargeNeighbour gives the cost beside a dead letter of 8 MB over that with none.
+func BenchmarkLargeNeighbour(b *testing.B) {
+	beside, alone := newQueue(b), newQueue(b)
+	req, _ := http.NewRequest(http.MethodPost, "https://api.example.test/rejected", bytes.NewReader(make([]byte, 8_000_000)))
+	_, err := beside.Enqueue(req)
+	require.NoError(b, err)
+	beside.deliver(1, func() {})
+	b.ReportMetric(race(b.Loop, cycle(beside), cycle(alone)), "ratio")
 }

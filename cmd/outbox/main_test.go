@@ -1,0 +1,116 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"path/filepath"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"unicode"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/outbox"
+	"github.com/retry/retry/retrytest"
+)
+
+const hostile = "\x1b[2J\u009b\x7f\u202e\r\n\tend"
+
+// sample returns a file with the dead letters 1 and 2, and the pending message 3.
+func sample(t *testing.T) string {
+	path := filepath.Join(t.TempDir(), "outbox.db")
+	synctest.Test(t, func(t *testing.T) {
+		server := retrytest.NewPipeServer(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.WriteHeader(http.StatusGone)
+			_, _ = io.WriteString(w, "no such hook"+hostile)
+		}))
+		box, err := outbox.Open(path, &http.Client{Transport: server.Transport()})
+		require.NoError(t, err)
+		for i, body := range []string{hostile, "\xff\x9b", "plain"} {
+			require.NoError(t, box.Drain(t.Context()))
+			req, err := http.NewRequest(http.MethodPost, "http://hooks.test/"+string(rune('a'+i))+"?token=secret\u009b", strings.NewReader(body))
+			require.NoError(t, err)
+			req.Header.Set("Note", "\u009b\t.")
+			_, err = box.Enqueue(req)
+			require.NoError(t, err)
+		}
+		require.NoError(t, box.Close())
+	})
+	return path
+}
+
+func invoke(args ...string) (stdout, stderr string, status int) {
+	var out, errs strings.Builder
+	status = run(args, &out, &errs)
+	return out.String(), errs.String(), status
+}
+
+func succeed(t *testing.T, args ...string) string {
+	stdout, stderr, status := invoke(args...)
+	require.Zero(t, status, stderr)
+	return stdout
+}
+
+func TestAnOperatorsSession(t *testing.T) {
+	path := sample(t)
+	assert.Regexp(t, `^pending +1\ndead +2\nbytes +\d+\noldest +(2000|1999)-`, succeed(t, "stats", path))
+	assert.Regexp(t, `\n3 +pending .* 0 +POST http://hooks.test/c +-\n1 +rejected .* 1 +POST http://hooks.test/a +410\n2 `, succeed(t, "list", path))
+	assert.NotContains(t, succeed(t, "LIST", path, "Dead"), "pending")
+	assert.Regexp(t, `its answer +no such hook`, succeed(t, "show", path, "1"))
+
+	assert.Equal(t, "requeued  1\n", succeed(t, "requeue", path, "1"))
+	assert.JSONEq(t, `{"did": "deleted", "ids": [2]}`, succeed(t, "delete", path, "dead", "-json"))
+	assert.JSONEq(t, `[]`, succeed(t, "--json", "list", path, "dead"))
+	assert.Regexp(t, `^bytes before +\d{6}\nbytes after +\d{5}\n$`, succeed(t, "compact", path))
+
+	stdout, stderr, status := invoke("delete", path, "1,", "9", "3")
+	assert.Equal(t, 1, status)
+	assert.Equal(t, "deleted  2\n", stdout)
+	assert.Equal(t, "outbox: no such message: 9\n", stderr)
+	assert.JSONEq(t, `{"pending": 0, "dead": 0, "bytes": 0}`, succeed(t, "stats", "-json", path))
+}
+
+func TestStoredTextCannotControlTheTerminal(t *testing.T) {
+	path := sample(t)
+	for _, args := range [][]string{{"list", path}, {"show", path, "1"}, {"show", path, "2"}} {
+		for _, out := range []string{succeed(t, args...), succeed(t, append(args, "-json")...)} {
+			assert.Equal(t, -1, strings.IndexFunc(out, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) || r == unicode.ReplacementChar }), out)
+			assert.Equal(t, args[0] == "show", strings.Contains(out, "secret"))
+		}
+	}
+	var text, binary details
+	require.NoError(t, json.Unmarshal([]byte(succeed(t, "-json", "show", path, "1")), &text))
+	require.NoError(t, json.Unmarshal([]byte(succeed(t, "-json", "show", path, "2")), &binary))
+	assert.Equal(t, []string{hostile, "\xff\x9b"}, []string{text.Body, string(binary.BinaryBody)})
+}
+
+func TestMistakesAreExplained(t *testing.T) {
+	path, missing := sample(t), filepath.Join(t.TempDir(), "missing.db")
+	box, err := outbox.Open(path, nil)
+	require.NoError(t, err)
+	defer box.Close()
+	for _, tc := range []struct {
+		args   []string
+		status int
+		want   string
+	}{
+		{[]string{"stats", path}, 1, "is in use. Stop the program"},
+		{[]string{"compact", path}, 1, "is in use. Stop the program"},
+		{[]string{"list", missing}, 1, "missing.db"},
+		{[]string{"stats", "main.go"}, 1, "not an outbox file"},
+		{nil, 2, "give a command and a file"},
+		{[]string{"delete", path}, 2, "Usage:"},
+		{[]string{"delete", path, "1", "all"}, 2, `"all" is not an ID`},
+		{[]string{"-yaml", "stats", path}, 2, "-yaml"},
+	} {
+		stdout, stderr, status := invoke(tc.args...)
+		assert.Equal(t, tc.status, status, tc.args)
+		assert.Contains(t, stderr, tc.want)
+		assert.Empty(t, stdout)
+	}
+	assert.NoFileExists(t, missing)
+	assert.Contains(t, succeed(t, "-h"), "Usage:")
+}
