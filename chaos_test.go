@@ -143,6 +143,10 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 			opts, mostRetries = append(opts, opt), mostRetries+chaosAllowances[i]
 		}
 	}
+	var counted tally
+	if !plain {
+		opts = append(opts, counted.option())
+	}
 	var rt http.RoundTripper = retry.New(w, opts...)
 	if !plain && random.IntN(4) == 0 {
 		rt = retry.New(middleware(rt), opts[:2]...)
@@ -165,6 +169,8 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	calls.Wait()
 
 	w.requireAllClosedOnce(t)
+	assert.Eventually(t, func() bool { return plain || int(w.attempts.Load()) == len(counted.sent) }, 5*time.Second, time.Millisecond,
+		"observers were told of each attempt once") // a copy that lost may reach the base after its call has ended
 	attempts := 0
 	for _, c := range w.calls {
 		attempts += int(c.attempts.Load())

@@ -50,10 +50,11 @@ func newFault(random *rand.Rand, size int) fault {
 
 // A world is the server and the wire of one round. As a base, it counts attempts and bodies.
 type world struct {
-	t      *testing.T
-	server *wire
-	dead   bool // every request gets a 503
-	calls  []*chaosCall
+	t        *testing.T
+	server   *wire
+	dead     bool // every request gets a 503
+	calls    []*chaosCall
+	attempts atomic.Int32
 
 	healthy *http.Response // the answer to healthyURL, which costs nothing
 
@@ -98,6 +99,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	c := w.callOf(req)
 	c.attempts.Add(1)
+	w.attempts.Add(1)
 	if c.req.GetBody != nil {
 		// net/http can drop a reader that it takes from the caller's own GetBody, with or without us.
 		req = req.WithContext(req.Context())

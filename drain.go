@@ -1,6 +1,7 @@
 package retry
 
 import (
+	"io"
 	"net/http"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 const (
 	drainBytes = 64 << 10               // a longer body loses its connection instead
 	drainTime  = 100 * time.Millisecond // the longest that a slow body can put off the retry
+	briefWait  = time.Millisecond       // a wait under this is not worth reading during
 	longWait   = time.Second            // for this long, a body that is too long or slow may hold its connection
 )
 
@@ -33,6 +35,27 @@ func (c *call) startDrain(a *attempt) drain {
 	body := readahead.Of(a.resp)
 	body.SetInterrupt(interrupt)
 	return drain{body: body, done: body.StartFill(drainBytes + 1)} // one more, to meet the end of the longest
+}
+
+// drainsInPlace reports whether a's response has little or nothing to read, so that it is almost sure
+// to have arrived with its head. With an attempt timeout, almost is not enough.
+func (a *attempt) drainsInPlace() bool {
+	return !hasContent(a.resp) || a.watch == nil && a.resp.ContentLength > 0 && a.resp.ContentLength <= 1<<10
+}
+
+// drainAndDiscard reads and closes a's response on this goroutine. After limit it closes it anyway,
+// which ends a Read of net/http's.
+func (a *attempt) drainAndDiscard(limit time.Duration) {
+	if !hasContent(a.resp) {
+		return
+	}
+	body := a.resp.Body
+	tooSlow := time.AfterFunc(limit, func() { _ = body.Close() })
+	_, _ = io.Copy(io.Discard, body)
+	if !tooSlow.Stop() {
+		a.resp = nil
+	}
+	a.discard()
 }
 
 // interruptFor reports whether a Read of a's response can be ended from outside, and returns what

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"net/http"
 	"net/url"
+	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/retrytest"
 )
 
 func logTo(out *bytes.Buffer) retry.Option {
@@ -76,4 +79,57 @@ func TestOutcomeAndAttemptOfForeignValues(t *testing.T) {
 	assert.Equal(t, retry.Done, retry.Outcome(&http.Response{}, nil))
 	assert.Equal(t, retry.Final, retry.Outcome(nil, nil))
 	assert.Equal(t, 1, retry.Attempt(nil))
+}
+
+// A tally counts as an observer should.
+type tally struct {
+	calls  int
+	sent   []retry.SentAttempt
+	waited time.Duration
+}
+
+func (y *tally) option() retry.CallOption {
+	var mu sync.Mutex
+	return retry.WithObserver(func(e retry.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		if y.sent, y.waited = slices.AppendSeq(y.sent, e.Sent()), y.waited+e.Waited; e.EndsCall {
+			y.calls++
+		}
+	})
+}
+
+func TestEachAttemptIsReportedOnce(t *testing.T) {
+	const s = time.Second
+	bubble(t, "retries and hedges", func(t *testing.T) {
+		base, got := newFake(after(s/2, status(503)), after(3*s/2, failWith(io.EOF)), hang, after(s/4, status(200))), tally{}
+		get(t.Context(), retry.New(base, retry.WithFailover(hostA, hostB, hostC), hedgeAfterASecond, got.option()), hostA).requireOK(t, 4)
+		assert.Equal(t, tally{calls: 1, sent: []retry.SentAttempt{
+			{Kind: retry.FirstAttempt, Number: 1, Host: "a", Took: s / 2, Status: 503},
+			{Kind: retry.RetryAttempt, Number: 2, Host: "b", Took: 3 * s / 2, Err: io.EOF},
+			{Kind: retry.HedgeAttempt, Number: 3, Host: "c", Took: 5 * s / 4},
+			{Kind: retry.HedgeAttempt, Number: 4, Host: "a", Took: s / 4, Status: 200},
+		}}, got)
+	})
+	bubble(t, "a download", func(t *testing.T) {
+		good, got := retrytest.Cut(4, file("0123456789", `"v1"`)), tally{}
+		server := retrytest.NewPipeServer(t, good, retrytest.Status(503), good)
+		requireWhole(t, "0123456789", get(t.Context(), retry.New(server.Transport(), every(s), got.option()), server.URL))
+		var kinds []retry.AttemptKind
+		for _, a := range got.sent {
+			kinds = append(kinds, a.Kind)
+		}
+		assert.Equal(t, "[first resume retry resume] 1 3s", fmt.Sprint(kinds, got.calls, got.waited))
+	})
+	bubble(t, "retries that fall through, and calls that send nothing", func(t *testing.T) {
+		for _, opt := range []retry.Option{nil, retry.WithBreaker(), onePer(10 * time.Millisecond)} {
+			base, got := newFake(after(time.Millisecond, status(503))), tally{}
+			rt, ctx := retry.New(base, opt, got.option()), within(t, 5*s)
+			crowd(1000, func() { get(ctx, rt, someURL) })
+			get(ctx, rt, someURL)
+			assert.Equal(t, 1001, got.calls)
+			assert.Len(t, got.sent, len(base.requests))
+		}
+	})
+	assert.Equal(t, "AttemptKind(0)", retry.AttemptKind(0).String())
 }

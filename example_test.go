@@ -176,3 +176,55 @@ func ExampleWithRetryRefused() {
 	show(client.Post(server.URL, "text/plain", strings.NewReader("a prompt")))
 	// Output: 500 on attempt 3: not idempotent
 }
+
+func ExampleWithFailover() {
+	primary := httptest.NewServer(retrytest.Status(503))
+	defer primary.Close()
+	standby := httptest.NewServer(retrytest.Status(200))
+	defer standby.Close()
+
+	client := retry.NewClient(retry.WithFailover(primary.URL, standby.URL))
+	show(client.Get(primary.URL))
+	// Output: 200 on attempt 2: done
+}
+
+func ExampleWithHedgeAfter() {
+	server := httptest.NewServer(retrytest.Script(retrytest.Hang(), retrytest.Status(200)))
+	defer server.Close()
+
+	client := retry.NewClient(retry.WithHedgeAfter(100*time.Millisecond), retry.WithMaxAttempts(2))
+	show(client.Get(server.URL))
+	// Output: 200 on attempt 2: done
+}
+
+func ExampleWithBreaker() {
+	server := httptest.NewServer(retrytest.Status(503))
+	defer server.Close()
+
+	client := retry.NewClient(retry.WithBreaker(), retry.WithMaxAttempts(1))
+	for calls := 0; ; calls++ {
+		resp, err := client.Get(server.URL)
+		if err != nil {
+			fmt.Println(retry.Outcome(resp, err), "after", calls, "failures")
+			return
+		}
+		_ = resp.Body.Close()
+	}
+	// Output: circuit open after 20 failures
+}
+
+func ExampleEvent_Sent() {
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), retrytest.Status(200)))
+	defer server.Close()
+
+	client := retry.NewClient(retry.WithObserver(func(e retry.Event) {
+		for attempt := range e.Sent() {
+			fmt.Println(attempt.Kind, attempt.Status)
+		}
+	}))
+	show(client.Get(server.URL))
+	// Output:
+	// first 503
+	// retry 200
+	// 200 on attempt 2: done
+}

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"log/slog"
 	"net/http"
 	"runtime"
 	"runtime/pprof"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -39,12 +41,18 @@ func healthyCalls(ctx context.Context) map[string]healthyCall {
 	}
 	afterRefusal := retry.New(base, retry.WithPacing(), retry.WithMaxAttempts(1))
 	get(ctx, afterRefusal, "http://other.test/refuse")
+	var sent atomic.Int64
 	plain := request(ctx, "GET", "http://Example.test/", nil)
 	return map[string]healthyCall{
-		"GET":                    {retry.New(base), plain},
-		"PUT with GetBody":       {retry.New(base), request(ctx, "PUT", someURL, bytes.NewReader(make([]byte, 4096)))},
-		"GET with Override":      {retry.New(base), plain.WithContext(retry.Override(ctx, retry.WithMaxAttempts(2)))},
-		"GET with an observer":   {retry.New(base, retry.WithObserver(func(retry.Event) {})), plain},
+		"GET":               {retry.New(base), plain},
+		"PUT with GetBody":  {retry.New(base), request(ctx, "PUT", someURL, bytes.NewReader(make([]byte, 4096)))},
+		"GET with Override": {retry.New(base), plain.WithContext(retry.Override(ctx, retry.WithMaxAttempts(2)))},
+		"GET with an observer": {retry.New(base, retry.WithObserver(func(e retry.Event) {
+			for attempt := range e.Sent() {
+				sent.Add(int64(attempt.Number))
+			}
+		})), plain},
+		"GET with a logger":      {retry.New(base, retry.WithLogger(slog.Default())), plain},
 		"GET with pacing":        {retry.New(base, retry.WithPacing()), plain},
 		"pacing another origin":  {afterRefusal, plain},
 		"another origin failing": {afterFailure("http://other.test/fail"), plain},

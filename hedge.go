@@ -155,7 +155,7 @@ func (c *call) launch(r *race, p pass) bool {
 	if req == nil {
 		return false
 	}
-	c.depart(a)
+	c.depart(a, i > 0)
 	r.sent[i] = req
 	r.launched++
 	r.pending++
@@ -195,6 +195,7 @@ func (c *call) arrive(r *race, got arrival) (over bool) {
 		r.serverWait = until
 	}
 	c.record(a, a.verdict)
+	c.noteCopy(a)
 	a.discard()
 	return false
 }
@@ -207,6 +208,8 @@ func (c *call) endRace(r *race) {
 	for i, req := range r.sent {
 		if a := &r.copies[i]; req != nil {
 			a.watch.Abandon()
+			a.noteArrival()
+			c.noteCopy(a)
 			a.discard()
 			c.t.gate.ended(&a.pass, origin.Abandoned)
 		}

@@ -18,7 +18,7 @@ func (c *call) send(a *attempt, p pass) {
 	}
 	*a = attempt{req: c.out.req, pass: p}
 	if req := c.build(a); req != nil {
-		c.depart(a)
+		c.depart(a, false)
 		resp, err := c.t.base.RoundTrip(req)
 		c.receive(a, req, resp, err)
 	}
@@ -77,10 +77,11 @@ func (c *call) showsRequests() bool {
 }
 
 // depart notes that the base is about to get a's request.
-func (c *call) depart(a *attempt) {
+func (c *call) depart(a *attempt, isCopy bool) {
 	c.out.handOver()
 	c.plan.countSent(1)
 	c.t.gate.departed(&a.pass)
+	c.noteDeparture(a, isCopy)
 }
 
 // receive takes what the base returned for req as a's outcome.
@@ -103,6 +104,7 @@ func (c *call) receive(a *attempt, req *http.Request, resp *http.Response, err e
 	if a.inner.gaveUp == NotReplayable && replay.Seeks(c.out.body) {
 		a.inner.gaveUp = 0 // this Transport can do what the one below could not
 	}
+	a.noteArrival()
 	c.plan.countSent(max(a.inner.attempts-1, 0)) // the first was counted when it left
 	if a.watch != nil {
 		a.watch.Guard(a.resp, c.settings.stallTimeout)

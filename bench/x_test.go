@@ -1,0 +1,5 @@
+package bench
+
+import "testing"
+
+func BenchmarkTwice(b *testing.B) { workloads[3].run(b, ours) }
