@@ -43,17 +43,28 @@ func (a *attempt) drainsInPlace() bool {
 	return !hasContent(a.resp) || a.watch == nil && a.resp.ContentLength > 0 && a.resp.ContentLength <= 1<<10
 }
 
-// drainAndDiscard reads and closes a's response on this goroutine. After limit it closes it anyway,
-// which ends a Read of net/http's.
-func (a *attempt) drainAndDiscard(limit time.Duration) {
+// A closeGuard closes a body that takes too long to read, which ends a Read of net/http's.
+// A call uses one for all its attempts, until it fires.
+type closeGuard struct {
+	timer *time.Timer
+	body  io.Closer
+}
+
+// drainAndDiscard reads and closes a's response on this goroutine. After limit it closes it anyway.
+func (c *call) drainAndDiscard(a *attempt, limit time.Duration) {
 	if !hasContent(a.resp) {
 		return
 	}
-	body := a.resp.Body
-	tooSlow := time.AfterFunc(limit, func() { _ = body.Close() })
-	_, _ = io.Copy(io.Discard, body)
-	if !tooSlow.Stop() {
-		a.resp = nil
+	if c.guard == nil {
+		guard := &closeGuard{body: a.resp.Body}
+		guard.timer, c.guard = time.AfterFunc(limit, func() { _ = guard.body.Close() }), guard
+	} else {
+		c.guard.body = a.resp.Body
+		c.guard.timer.Reset(limit)
+	}
+	_, _ = io.Copy(io.Discard, a.resp.Body)
+	if !c.guard.timer.Stop() {
+		a.resp, c.guard = nil, nil
 	}
 	a.discard()
 }
