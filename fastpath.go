@@ -23,6 +23,7 @@ func hasBlankKey(req *http.Request) bool {
 }
 
 // canReturnUnchanged reports whether the response to a first attempt can be returned untouched.
-func canReturnUnchanged(resp *http.Response) bool {
-	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !resume.HasValidator(resp)
+func canReturnUnchanged(req *http.Request, resp *http.Response) bool {
+	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil &&
+		(req.Method != http.MethodGet && req.Method != "" || !resume.HasValidator(resp))
 }

@@ -13,6 +13,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/go-retryablehttp"
 	"github.com/stretchr/testify/require"
 )
 
@@ -83,19 +84,40 @@ type workload struct {
 	run  func(*testing.B, library)
 }
 
-func repeat(method string, payload []byte, failures int, d delays) func(*testing.B, library) {
-	return func(b *testing.B, l library) {
-		c, rt := newCaller(method, payload, failures), l.wrap(instant, d)
-		b.ReportAllocs()
-		for b.Loop() {
-			c.call(rt)
-		}
+func (c *caller) repeat(b *testing.B, rt http.RoundTripper) {
+	b.ReportAllocs()
+	for b.Loop() {
+		c.call(rt)
 	}
+}
+
+func repeat(method string, payload []byte, failures int, d delays) func(*testing.B, library) {
+	return func(b *testing.B, l library) { newCaller(method, payload, failures).repeat(b, l.wrap(instant, d)) }
+}
+
+// putThroughOwnAPI gives go-retryablehttp a request of its own type, which spares it a copy of the body.
+func putThroughOwnAPI(b *testing.B, l library) {
+	c, rt := newCaller(http.MethodPut, make([]byte, 4<<10), 0), l.wrap(instant, usual)
+	if peer, ok := rt.(*retryablehttp.RoundTripper); ok {
+		req := &retryablehttp.Request{Request: c.req}
+		require.NoError(b, req.SetBody(c.payload))
+		rt = transportFunc(func(*http.Request) (*http.Response, error) { return peer.Client.Do(req) })
+	}
+	c.repeat(b, rt)
 }
 
 var workloads = []workload{
 	{"healthy GET", repeat(http.MethodGet, nil, 0, usual)},
 	{"healthy 4 KiB PUT", repeat(http.MethodPut, make([]byte, 4<<10), 0, usual)},
+	{"the same, with go-retryablehttp's own API", putThroughOwnAPI},
+	{"healthy GET with an ETag", func(b *testing.B, l library) {
+		c := newCaller(http.MethodGet, nil, 0)
+		c.resp.Header.Set("ETag", `"33a64df551425fcc55e4d42a148795d9"`)
+		c.repeat(b, l.wrap(instant, usual))
+	}},
+	{"healthy POST, set up for an SDK", func(b *testing.B, l library) {
+		newCaller(http.MethodPost, make([]byte, 256), 0).repeat(b, forSDK[l.name](instant))
+	}},
 	{"healthy GET, parallel", func(b *testing.B, l library) {
 		rt := l.wrap(instant, usual)
 		b.ReportAllocs()

@@ -117,7 +117,7 @@ func costFigures(t *testing.T) {
 		}
 		require.Zero(t, results[0].AllocsPerOp(), "the base must cost no allocation")
 		costs.add(w.name, slices.Concat([]string{fmt.Sprintf("%.0f ns", ns[0])}, cells, []string{versusBestPeer(added)})...)
-		if i < 2 {
+		if i < 3 {
 			headline.add(w.name, brief...)
 		}
 	}
@@ -198,15 +198,16 @@ func stormFigures(t *testing.T) {
 	libraries := append(slices.Clone(retriers), failsafeWithBudget)
 	var standard, headline table
 	standard.add("Scenario", names(libraries)...)
-	headline.add("Success, and load on the server", names(retriers)...)
+	headline.add("Calls that succeed, and requests sent for each call", names(retriers)...)
 	for _, s := range stormtest.Standard {
-		var cells []string
+		var cells, inWords []string
 		for _, l := range libraries {
-			cells = append(cells, outcome(s.Run(t, l.withUsualDelays)))
+			r := s.Run(t, l.withUsualDelays)
+			cells, inWords = append(cells, outcome(r)), append(inWords, fmt.Sprintf("%.1f%%, %.2f", 100*r.Success, r.Load))
 		}
 		standard.add(s.Name, cells...)
 		if title := map[string]string{"dead": "a dead server", "blip": "a one-second outage", "flaky": "20% of requests fail"}[s.Name]; title != "" {
-			headline.add(title, cells[:len(retriers)]...)
+			headline.add(title, inWords[:len(retriers)]...)
 		}
 	}
 	publish(t, "docs/benchmarks.md", "storms", standard.String())
@@ -246,7 +247,7 @@ func jitterFigures(t *testing.T) {
 		work.line(s.name, allWrites)
 		duration.line(s.name, allSeconds)
 	}
-	publish(t, "docs/backoff.md", "contention", results.String())
+	publish(t, "docs/benchmarks.md", "contention", results.String())
 	work.Y.Min, work.Y.Tick.Marker = 0, ticksEvery(1000)
 	work.X.Tick.Marker, duration.X.Tick.Marker = ticksEvery(20), ticksEvery(20)
 	work.save("jitter-work")

@@ -1,6 +1,10 @@
 package bench
 
 import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"io"
 	"net/http"
 	"time"
 
@@ -8,10 +12,12 @@ import (
 	"github.com/failsafe-go/failsafe-go/budget"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
+	"github.com/failsafe-go/failsafe-go/timeout"
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/hints"
 )
 
 // Every library makes six attempts, with delays that double from a base up to a cap.
@@ -78,3 +84,54 @@ func (l library) withUsualDelays(base http.RoundTripper) http.RoundTripper {
 type transportFunc func(*http.Request) (*http.Response, error)
 
 func (f transportFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+// forSDK sets each library up as docs/sdk.md recommends: idempotency keys, the vendors' hints, a timeout
+// for each attempt, and a response that is read within the attempt. What a peer lacks, a few lines add.
+var forSDK = map[string]func(base http.RoundTripper) http.RoundTripper{
+	bare.name: func(base http.RoundTripper) http.RoundTripper { return base },
+	"retry": func(base http.RoundTripper) http.RoundTripper {
+		return retry.New(base, retry.WithIdempotencyKeys(), retry.WithRetryable(hints.Retryable), retry.WithRetryAfter(hints.RetryAfter),
+			retry.WithAttemptTimeout(sdkTimeout), retry.WithResponseBuffer(1<<20))
+	},
+	"go-retryablehttp": func(base http.RoundTripper) http.RoundTripper {
+		client := retryablehttp.NewClient()
+		client.HTTPClient.Transport, client.HTTPClient.Timeout, client.Logger = buffering(base), sdkTimeout, nil
+		client.CheckRetry = func(_ context.Context, resp *http.Response, err error) (bool, error) {
+			return hints.Retryable(nil, resp, err), nil
+		}
+		return keying(client.StandardClient().Transport)
+	},
+	"failsafe-go": func(base http.RoundTripper) http.RoundTripper {
+		retries := failsafePolicy(usual).HandleIf(func(resp *http.Response, err error) bool { return hints.Retryable(nil, resp, err) })
+		return keying(failsafehttp.NewRoundTripper(buffering(base), retries.Build(), timeout.New[*http.Response](sdkTimeout)))
+	},
+	"rehttp": func(base http.RoundTripper) http.RoundTripper {
+		rt := rehttp.NewTransport(buffering(base), func(a rehttp.Attempt) bool { return hints.Retryable(a.Request, a.Response, a.Error) },
+			rehttp.ExpJitterDelay(usual.base, usual.limit))
+		rt.PerAttemptTimeout = sdkTimeout
+		return keying(rt)
+	},
+}
+
+const sdkTimeout = 30 * time.Second
+
+func keying(next http.RoundTripper) http.RoundTripper {
+	return transportFunc(func(req *http.Request) (*http.Response, error) {
+		req = req.Clone(req.Context())
+		req.Header.Set("Idempotency-Key", rand.Text())
+		return next.RoundTrip(req)
+	})
+}
+
+func buffering(next http.RoundTripper) http.RoundTripper {
+	return transportFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err != nil {
+			return nil, err
+		}
+		defer resp.Body.Close()
+		body, err := io.ReadAll(resp.Body)
+		resp.Body = io.NopCloser(bytes.NewReader(body))
+		return resp, err
+	})
+}

@@ -12,14 +12,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	_ "github.com/retry/retry/outbox" // a snippet imports it, so go.mod must list what it needs
+	// Snippets import these, so go.mod must list what they need.
+	_ "github.com/retry/retry/otelretry"
+	_ "github.com/retry/retry/outbox"
 )
 
 const module = "github.com/retry/retry"
 
 // A snippet may use these without importing them.
 var known = []string{
-	"bytes", "context", "net", "net/http", "testing", "testing/synctest", "time",
+	"bytes", "context", "net", "net/http", "testing", "testing/synctest", "time", "sync/atomic",
+	module + "/bearer", module + "/otelretry", "golang.org/x/oauth2/clientcredentials",
 	module, module + "/backoff", module + "/hints", module + "/outbox", module + "/retrytest",
 	"golang.org/x/oauth2", "golang.org/x/time/rate", "go.opentelemetry.io/otel/attribute", "go.opentelemetry.io/otel/trace",
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp",
@@ -49,12 +52,27 @@ func TestCodeInTheDocsCompiles(t *testing.T) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, block := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(string(text), -1) {
-			file := filepath.Join(t.TempDir(), "snippet_test.go") // so that a test in the docs is run too
-			require.NoError(t, os.WriteFile(file, []byte(asFile(block[1])), 0o600))
-			out, err := exec.Command("go", "test", file).CombinedOutput()
-			require.NoError(t, err, "%s:\n%s\n%s", page, block[1], out)
+			requireCompiles(t, page, block[1])
 			snippets++
 		}
 	}
 	require.Greater(t, snippets, 10)
+}
+
+func TestTheREADMEsTableOfJobsCompiles(t *testing.T) {
+	text, err := os.ReadFile("../README.md")
+	require.NoError(t, err)
+	code, lines := "var (a, b, c string; base http.RoundTripper; byCustomer func(*http.Request) string)\n", 0
+	for _, cell := range regexp.MustCompile("(?m)^\\|.*\\| `((?:retry|outbox)\\..*)` \\|").FindAllStringSubmatch(string(text), -1) {
+		code, lines = code+cell[1]+"\n", lines+1
+	}
+	require.Equal(t, 6, lines)
+	requireCompiles(t, "README.md", code)
+}
+
+func requireCompiles(t *testing.T, page, code string) {
+	file := filepath.Join(t.TempDir(), "snippet_test.go") // so that a test in the docs is run too
+	require.NoError(t, os.WriteFile(file, []byte(asFile(code)), 0o600))
+	out, err := exec.Command("go", "test", file).CombinedOutput()
+	require.NoError(t, err, "%s:\n%s\n%s", page, code, out)
 }

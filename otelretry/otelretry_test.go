@@ -1,0 +1,181 @@
+package otelretry_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.opentelemetry.io/otel/attribute"
+	otelprometheus "go.opentelemetry.io/otel/exporters/prometheus"
+	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
+	"go.opentelemetry.io/otel/sdk/metric/metricdata"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/otelretry"
+	"github.com/retry/retry/retrytest"
+)
+
+var everySecond = retry.WithBackoff(backoff.Config{Base: time.Second, Factor: 1})
+
+// scraped returns the option, and a function that gives what Prometheus would read.
+func scraped(t *testing.T) (retry.Option, func() string) {
+	registry := prometheus.NewRegistry()
+	exporter, err := otelprometheus.New(otelprometheus.WithRegisterer(registry))
+	require.NoError(t, err)
+	return otelretry.WithTelemetry(sdkmetric.NewMeterProvider(sdkmetric.WithReader(exporter))), func() string {
+		page := httptest.NewRecorder()
+		promhttp.HandlerFor(registry, promhttp.HandlerOpts{}).ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		require.Equal(t, http.StatusOK, page.Code, page.Body)
+		return page.Body.String()
+	}
+}
+
+// sum adds up the series of a metric that have the label given.
+func sum(page, name, label string) (total int) {
+	for _, series := range regexp.MustCompile(`(?m)^http_client_retry_`+name+`\{(.*)\} (.*)$`).FindAllStringSubmatch(page, -1) {
+		if value, _ := strconv.ParseFloat(series[2], 64); strings.Contains(series[1], label) {
+			total += int(value)
+		}
+	}
+	return total
+}
+
+func call(ctx context.Context, rt http.RoundTripper, method, url string) retry.Decision {
+	req, _ := http.NewRequestWithContext(ctx, method, url, nil)
+	resp, err := rt.RoundTrip(req)
+	if err == nil {
+		_, _ = io.Copy(io.Discard, resp.Body)
+		_ = resp.Body.Close()
+	}
+	return retry.Outcome(resp, err)
+}
+
+func TestTheCountsAreWhatTheServerSaw(t *testing.T) {
+	telemetry, scrape := scraped(t)
+	requests, decisions := map[string]int{}, map[retry.Decision]int{}
+	waited := 2 * time.Second // before the two resumes
+	synctest.Test(t, func(t *testing.T) {
+		routes := http.NewServeMux()
+		routes.Handle("/down", retrytest.Status(503))
+		routes.Handle("/slow", retrytest.Script(retrytest.Hang(), retrytest.Status(200)))
+		routes.Handle("/cut", retrytest.Cut(4, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("ETag", `"v1"`)
+			http.ServeContent(w, r, "", time.Time{}, strings.NewReader("0123456789"))
+		})))
+		server := retrytest.NewPipeServer(t, routes)
+		rt := retry.New(server.Transport(), telemetry, everySecond, retry.WithHedgeAfter(time.Minute))
+
+		decisions[call(t.Context(), rt, "GET", server.URL+"/cut")]++
+		decisions[call(t.Context(), rt, "GET", server.URL+"/slow")]++
+		var mu sync.Mutex
+		var calls sync.WaitGroup
+		for range 500 { // far more than the budget lets retry
+			calls.Go(func() {
+				start := time.Now()
+				decision := call(t.Context(), rt, "GET", server.URL+"/down?secret")
+				mu.Lock()
+				defer mu.Unlock()
+				decisions[decision]++
+				waited += time.Since(start) // the server takes no time
+			})
+		}
+		calls.Wait()
+		for _, r := range server.Requests() {
+			requests[r.URL.Path]++
+		}
+	})
+
+	page := scrape()
+	require.Equal(t, 3, requests["/cut"])
+	require.Less(t, requests["/down"], 700)
+	assert.Equal(t, 502, sum(page, "calls_total", ""))
+	assert.Equal(t, requests["/cut"]+requests["/slow"]+requests["/down"], sum(page, "attempts_total", ""))
+	assert.Equal(t, requests["/down"], sum(page, "attempts_total", `http_response_status_code="503"`))
+	assert.Equal(t, 1, sum(page, "attempts_total", `retry_attempt_kind="hedge"`))
+	assert.Equal(t, 2, sum(page, "attempts_total", `retry_attempt_kind="resume"`))
+	assert.Equal(t, requests["/down"]-500+2, sum(page, "retries_total", ""))
+	assert.Equal(t, 500, sum(page, "give_ups_total", ""))
+	assert.Equal(t, decisions[retry.OverBudget], sum(page, "give_ups_total", `retry_decision="over_budget"`))
+	assert.InDelta(t, waited.Seconds(), sum(page, "wait_duration_seconds_sum", ""), 0)
+	assert.NotRegexp(t, "secret|/down", page)
+}
+
+type unreachable struct{}
+
+func (unreachable) RoundTrip(req *http.Request) (*http.Response, error) {
+	return nil, fmt.Errorf("secret: %s", req.URL)
+}
+
+func TestLabelsAreBounded(t *testing.T) {
+	telemetry, scrape := scraped(t)
+	rt := retry.New(unreachable{}, telemetry)
+	for i := range 1000 {
+		call(t.Context(), rt, fmt.Sprint("METHOD", i), fmt.Sprintf("https://host%d.test:%d/", i%500, 1+i))
+	}
+	page := scrape()
+	assert.Equal(t, 101, strings.Count(page, "\nhttp_client_retry_attempts_total"))
+	assert.Equal(t, 900, sum(page, "attempts_total", `server_address="_OTHER"`))
+	assert.NotRegexp(t, "secret|METHOD", page)
+}
+
+func TestSpanEvents(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, spans := retrytest.NewPipeServer(t, retrytest.Status(200), retrytest.Reset(), retrytest.Status(503)), tracetest.NewSpanRecorder()
+		rt := retry.New(server.Transport(), otelretry.WithTelemetry(nil), everySecond, retry.WithMaxAttempts(2))
+		ctx, span := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(t.Context(), "work")
+		call(ctx, rt, "GET", "http://API.test/healthy")
+		call(ctx, rt, "GET", "http://API.test/path?secret")
+		span.End()
+
+		var got []string
+		for _, event := range spans.Ended()[0].Events() {
+			attributes := attribute.NewSet(event.Attributes...)
+			got = append(got, event.Name+" "+attributes.Encoded(attribute.DefaultEncoder()))
+		}
+		const where = "server.address=api.test,server.port=80"
+		assert.Equal(t, []string{
+			"http.client.retry.attempt error.type=connection,http.request.method=GET,http.request.resend_count=0," +
+				"retry.attempt.duration=0,retry.attempt.kind=first," + where,
+			"http.client.retry.attempt error.type=503,http.request.method=GET,http.request.resend_count=1,http.response.status_code=503," +
+				"retry.attempt.duration=0,retry.attempt.kind=retry," + where,
+			"http.client.retry.give_up http.request.method=GET,retry.decision=attempts_used," + where,
+		}, got)
+	})
+}
+
+func ExampleWithTelemetry() {
+	server := httptest.NewServer(retrytest.Script(retrytest.Status(503), retrytest.Status(200)))
+	defer server.Close()
+
+	reader := sdkmetric.NewManualReader()
+	client := retry.NewClient(otelretry.WithTelemetry(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))
+	call(context.Background(), client.Transport, http.MethodGet, server.URL)
+
+	var collected metricdata.ResourceMetrics
+	if err := reader.Collect(context.Background(), &collected); err != nil {
+		log.Print(err)
+	}
+	for _, m := range collected.ScopeMetrics[0].Metrics {
+		if m.Name == "http.client.retry.retries" {
+			fmt.Println(m.Name, m.Data.(metricdata.Sum[int64]).DataPoints[0].Value)
+		}
+	}
+	// Output: http.client.retry.retries 1
+}
