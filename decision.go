@@ -14,7 +14,7 @@ type Decision int
 const (
 	Done          Decision = iota + 1 // a response that needs no retry, whatever its status
 	Retrying                          // a transient failure, and another attempt is planned
-	Resuming                          // a download was cut, and the rest will be asked for
+	Resuming                          // a download broke off, and the rest will be asked for
 	Final                             // an error that a retry would not mend
 	NotIdempotent                     // sending the request again might do its work twice
 	NotReplayable                     // the request's body cannot be read again

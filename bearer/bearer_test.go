@@ -179,8 +179,8 @@ func TestCallsShareAFetchAndWaitOnlyAsLongAsTheyCan(t *testing.T) {
 			ctx, cancel := context.WithTimeout(context.WithValue(t.Context(), key{}, 1), time.Second)
 			defer cancel()
 			_, err := post(ctx, rt, api, nil)
-			assert.ErrorIs(t, err, context.DeadlineExceeded)
 			assert.Equal(t, time.Second, time.Since(start))
+			assert.ErrorIs(t, err, context.DeadlineExceeded)
 		})
 		synctest.Wait()
 		for range 100 {

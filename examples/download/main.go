@@ -22,7 +22,7 @@ func main() {
 	content := make([]byte, 32<<20)
 	rand.Read(content)
 	server := httptest.NewServer(retrytest.Script(retrytest.Cut(3<<20, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("ETag", `"v1"`) // a strong ETag is what makes a download resumable
+		w.Header().Set("ETag", `"v1"`) // with a strong ETag, the rest comes as a range
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(content))
 	}))))
 	defer server.Close()

@@ -4,6 +4,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/retry/retry/internal/moment"
 	"github.com/retry/retry/internal/origin"
 )
 
@@ -43,9 +44,7 @@ func (m *Member) SharesGroupWith(other *Member) bool { return other != nil && ot
 func (m *Member) Hold(until time.Time) {
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
-	if until.After(m.heldUntil) {
-		m.heldUntil = until
-	}
+	m.heldUntil = moment.Later(m.heldUntil, until)
 }
 
 func (m *Member) out() bool { return !m.outSince.IsZero() }

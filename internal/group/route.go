@@ -6,6 +6,8 @@ import (
 	"net/url"
 	"slices"
 	"time"
+
+	"github.com/retry/retry/internal/moment"
 )
 
 // A Route is one call's way through a group. The zero Route is that of a call to no group.
@@ -37,9 +39,7 @@ func (r *Route) InGroup() bool { return r.members != nil }
 // Visit notes an attempt at m. notBefore is zero unless m asked for a wait.
 func (r *Route) Visit(m *Member, notBefore time.Time, hopeless bool) {
 	if i := r.visitTo(m); i >= 0 {
-		if r.visits[i].notBefore.After(notBefore) {
-			notBefore = r.visits[i].notBefore
-		}
+		notBefore = moment.Later(notBefore, r.visits[i].notBefore)
 		r.visits = slices.Delete(r.visits, i, i+1)
 	}
 	r.visits = append(r.visits, visit{m, notBefore, hopeless})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/retry/retry/internal/moment"
 	"github.com/retry/retry/internal/origin"
 )
 
@@ -84,9 +85,7 @@ func (l *Ledger) Served(took time.Duration) {
 func (l *Ledger) Throttled(now time.Time, wait time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if until := now.Add(max(wait, throttledFor)); until.After(l.throttledUntil) {
-		l.throttledUntil = until
-	}
+	l.throttledUntil = moment.Later(l.throttledUntil, now.Add(max(wait, throttledFor)))
 }
 
 // TakeCopy reports whether a copy may be sent, and counts it if so.

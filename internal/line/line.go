@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/retry/retry/internal/moment"
 )
 
 const (
@@ -78,7 +80,7 @@ func (l *line) worth(now time.Time) float64 {
 func (l *line) forgetIfUnneeded(now time.Time) bool {
 	l.countAccepts(now)
 	if !l.forgotten && l.members() == 0 && !l.heldUntil.After(now) {
-		quiet := now.Sub(later(l.lastRefusal, l.heldUntil)) >= forgetAfter
+		quiet := now.Sub(moment.Later(l.lastRefusal, l.heldUntil)) >= forgetAfter
 		if l.forgotten = quiet || l.acceptsInARow >= forgetAfterAccepts || !l.pace.begun; l.forgotten {
 			l.remove()
 		}
@@ -135,7 +137,7 @@ func (l *line) join(terms Terms, now time.Time) *Ticket {
 	l.issued++
 	t := &Ticket{Terms: terms, line: l, number: l.issued, joined: now, stride: l.stride(terms), decided: make(chan struct{})}
 	t.punctual = l.members() == 0 && !t.NotBefore.IsZero()
-	t.NotBefore = later(t.NotBefore, now)
+	t.NotBefore = moment.Later(t.NotBefore, now)
 	if verdict := l.prospects(t, l.ready.Len(), now); verdict != waiting {
 		l.decide(t, verdict, now)
 		return t
@@ -208,7 +210,7 @@ func (l *line) giveTurns(now time.Time) (next time.Time) {
 		t := l.ready.first()
 		due := l.heldUntil
 		if !t.punctual {
-			due = later(due, l.lastTurn.Add(l.gap(t, now)))
+			due = moment.Later(due, l.lastTurn.Add(l.gap(t, now)))
 		}
 		if due.After(now) {
 			return due
@@ -259,18 +261,4 @@ func (r *release) count(members int) {
 		r.left, r.gap = members, r.spread/time.Duration(members)
 	}
 	r.left--
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
-func earlier(a, b time.Time) time.Time {
-	if a.Before(b) {
-		return a
-	}
-	return b
 }
