@@ -82,7 +82,7 @@ func (w *witness) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-func hexNoise(n int) []byte { return hex.AppendEncode(nil, []byte(noise(n/2))) }
+func hexNoise(n int) []byte { return hex.AppendEncode(nil, noise(n/2)) }
 
 func listenWith(t *testing.T, h http.Handler) (address string) {
 	server := httptest.NewServer(h)
