@@ -284,14 +284,14 @@ func TestDelete(t *testing.T) {
 
 func TestAnIdleOutboxDoesNotPoll(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := retrytest.NewPipeServer(t, retrytest.Status(200), retrytest.Throttle(503, 2*time.Hour))
+		server := retrytest.NewPipeServer(t, retrytest.Status(200), retrytest.Throttle(503, time.Hour))
 		box := open(t, newPath(t), server.Transport())
 		go box.Run(t.Context()) //nolint:errcheck // it ends with the test
 		for sent := range 3 {   // never used, then emptied, then waiting
 			synctest.Wait()
 			assert.Len(t, server.Requests(), sent)
 			before := outbox.DB(box).Stats()
-			time.Sleep(time.Hour)
+			time.Sleep(time.Hour - time.Second)
 			assert.Equal(t, before, outbox.DB(box).Stats())
 			enqueue(t, box, server.URL, "a")
 		}
