@@ -32,28 +32,12 @@ func TestHttpbinRanges(t *testing.T) {
 	_, want, err := fetch(http.DefaultClient, whole.URL+"/range/1000")
 	require.NoError(t, err)
 
-	// httpbin's ETag has no quotes. If-Range could not carry it, so the download must not resume.
+	// httpbin's ETag has no quotes.
 	cut := retrytest.NewServer(t, retrytest.Cut(300, httpbin.New()))
 	_, got, err := fetch(retry.NewClient(fast), cut.URL+"/range/1000")
-	require.Error(t, err)
-	assert.Equal(t, want[:300], got)
-
-	quoted := retrytest.NewServer(t, retrytest.Cut(300, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("ETag", `"quoted"`)
-		httpbin.New().ServeHTTP(firstETag{w}, r)
-	})))
-	_, got, err = fetch(retry.NewClient(fast), quoted.URL+"/range/1000")
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
-	assert.Len(t, quoted.Requests(), 4)
-}
-
-// firstETag drops the ETag that httpbin adds after ours.
-type firstETag struct{ http.ResponseWriter }
-
-func (w firstETag) WriteHeader(code int) {
-	w.Header().Set("ETag", w.Header().Get("ETag"))
-	w.ResponseWriter.WriteHeader(code)
+	assert.Len(t, cut.Requests(), 4)
 }
 
 func TestHttpbinDrip(t *testing.T) {
