@@ -225,7 +225,7 @@ func stormFigures(t *testing.T) {
 		arrivals := stormtest.Recovery.Run(t, l.withUsualDelays).Arrivals
 		c.line(l.name, perSecond(arrivals, 30*time.Second, 250*time.Millisecond))
 	}
-	c.Y.Min, c.Legend.Left, c.Legend.XOffs = 0, false, -10
+	c.Y.Min, c.Legend.XOffs = 0, 325
 	c.X.Min, c.X.Tick.Marker, c.Y.Tick.Marker = 0, ticksEvery(5), ticksEvery(1000)
 	c.save("outage")
 }
