@@ -11,6 +11,7 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -137,6 +138,7 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	if w.dead {
 		opts = append(opts, retry.WithBudget(retry.Budget{Tokens: chaosTokens, PerSecond: -1}))
 	}
+	limits := slices.Clone(opts)
 	plain, mostRetries := random.IntN(6) == 0, chaosTokens
 	for i, opt := range chaosOptions(random, w) {
 		if !plain && random.IntN(3) == 0 {
@@ -149,7 +151,8 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	}
 	var rt http.RoundTripper = retry.New(w, opts...)
 	if !plain && random.IntN(4) == 0 {
-		rt = retry.New(middleware(rt), opts[:2]...)
+		// Only the outer Transport can Seek an upload, and it pays for those retries from its own budget.
+		rt, mostRetries = retry.New(middleware(rt), limits...), mostRetries+chaosTokens
 	}
 
 	for range chaosCalls {
