@@ -122,16 +122,20 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 			"If-Range ignored":       {good, without("If-Range", file(other, `"v2"`)), 2, "the file has changed"},
 			"validator now weak":     {good, without("If-Range", file(other, `W/"v1"`)), 2, "the file has changed"},
 			"validator now missing":  {good, chunked(200, other), 3, "no longer names"},
-			"earlier range":          {good, part("bytes 3-9/10", "defghij"), 3, "another range"},
+			"a range of other bytes": {good, part("bytes 0-9/10", other), 3, "the file has changed"},
 			"later range":            {good, part("bytes 5-9/10", "fghij"), 3, "another range"},
-			"other total":            {good, part("bytes 4-9/11", "efghij"), 3, "another length"},
-			"past the end":           {good, part("bytes 4-10/*", "efghijk"), 3, "another range"},
-			"past the total":         {good, part("bytes 4-10/10", "efghijk"), 3, "another length"},
-			"other unit":             {good, part("items 4-9/10", "efghij"), 3, "another length"},
-			"no Content-Range":       {good, part("", "efghij"), 3, "another length"},
-			"other length":           {good, part("bytes 4-9/10", content, "Content-Length", "10"), 3, "another length"},
-			"longer than its range":  {good, part("bytes 4-9/10", content), 2, "longer than its Content-Range"},
-			"other encoding":         {good, part("bytes 4-9/10", "efghij", "Content-Encoding", "br"), 3, "or encoding"},
+			"range with no overlap":  {good, part("bytes 4-9/10", "efghij"), 3, "another range"},
+			"other total":            {good, part("bytes 0-9/11", "0123efghij"), 3, "another length"},
+			"past the end":           {good, part("bytes 0-10/*", "0123efghijk"), 3, "another range"},
+			"past the total":         {good, part("bytes 0-10/10", "0123efghijk"), 3, "another length"},
+			"other unit":             {good, part("items 0-9/10", "0123efghij"), 3, "another length"},
+			"no Content-Range":       {good, part("", "0123efghij"), 3, "another length"},
+			"other length":           {good, part("bytes 0-9/10", "0123efghi", "Content-Length", "9"), 3, "another length"},
+			"longer than its range":  {good, part("bytes 0-9/10", "0123efghijk"), 2, "longer than its Content-Range"},
+			"other encoding":         {good, part("bytes 0-9/10", "0123efghij", "Content-Encoding", "br"), 3, "or encoding"},
+			"a 200 that is a range":  {good, chunked(200, "0123efg", "ETag", `"v1"`, "Content-Range", "bytes 3-9/10"), 3, "another length"},
+			"an empty ETag":          {served(content, time.Unix(8e8, 0), "ETag", `""`), served("0123efghij", time.Unix(9e8, 0), "ETag", `""`), 2, "the file has changed"},
+			"weak, with a new time":  {file(content, `W/"v1"`), served("0123efghij", time.Unix(9e8, 0), "ETag", `W/"v1"`), 2, "the file has changed"},
 			"416 for a shorter file": {chunked(200, content, "ETag", `"v1"`), chunked(416, "", "Content-Range", "bytes */3"), 3, "status 416"},
 			"gone":                   {good, retrytest.Status(404), 2, "status 404"},
 			"forbidden":              {good, retrytest.Status(403), 3, "status 403"},
@@ -140,7 +144,7 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 			"no validator":           {chunked(200, content), nil, 1, ""},
 			"trailers":               {chunked(200, content, "ETag", `"v1"`, "Trailer", "Sum"), nil, 1, ""},
 			"events":                 {chunked(200, content, "ETag", `W/"v1"`, "Content-Type", "Text/Event-Stream"), nil, 1, ""},
-			"events, range ignored":  {chunked(200, content, "ETag", `"v1"`, "Content-Type", "text/event-stream"), without("Range", good), 2, "another range"},
+			"events, strong ETag":    {chunked(200, content, "ETag", `"v1"`, "Content-Type", "text/event-stream"), good, 1, ""},
 		} {
 			t.Run(name, func(t *testing.T) {
 				server, seen := serve(t, p, retrytest.Cut(4, tc.first), tc.then), events{}
@@ -164,18 +168,18 @@ func TestContinuationsThatAreAccepted(t *testing.T) {
 	for name, steps := range map[string][]http.Handler{
 		"after transient failures": {retrytest.Cut(4, good), retrytest.Throttle(503, 9*time.Second), retrytest.Reset(), retrytest.Cut(0, good), good},
 		"of an unknown length":     {retrytest.Cut(4, chunked(200, content, "ETag", `"v1"`)), retrytest.Cut(2, good), good},
-		"shorter than asked for":   {retrytest.Cut(4, good), chunked(206, "45", "ETag", `"v1"`, "Content-Range", "bytes 4-5/10"), good},
-		"with no total":            {retrytest.Cut(4, good), chunked(206, "456789", "ETag", `"v1"`, "Content-Range", "bytes 4-9/*")},
-		"with no total or length":  {retrytest.Cut(4, chunked(200, content, "ETag", `"v1"`)), chunked(206, "45", "ETag", `"v1"`, "Content-Range", "bytes 4-5/*"), good},
+		"shorter than asked for":   {retrytest.Cut(4, good), chunked(206, "012345", "ETag", `"v1"`, "Content-Range", "bytes 0-5/10"), good},
+		"with no total":            {retrytest.Cut(4, good), chunked(206, content, "ETag", `"v1"`, "Content-Range", "bytes 0-9/*")},
+		"with no total or length":  {retrytest.Cut(4, chunked(200, content, "ETag", `"v1"`)), chunked(206, "012345", "ETag", `"v1"`, "Content-Range", "bytes 0-5/*"), good},
 		"with the range ignored":   {retrytest.Cut(4, good), without("Range", good)},
 		"with the range refused":   {retrytest.Cut(4, good), retrytest.Status(403), good},
-		"spelled otherwise":        {retrytest.Cut(4, good), chunked(206, "456789", "ETag", `"v1"`, "Content-Range", "Bytes  4-9 / 10", "Content-Encoding", "Identity")},
+		"spelled otherwise":        {retrytest.Cut(4, good), chunked(206, content, "ETag", `"v1"`, "Content-Range", "Bytes  0-9 / 10", "Content-Encoding", "Identity")},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			server := retrytest.NewPipeServer(t, steps...)
 			requireWhole(t, content, get(t.Context(), retry.New(server.Transport()), server.URL))
 			require.Len(t, server.Requests(), len(steps))
-			assert.Equal(t, "bytes=4-", server.Requests()[1].Header.Get("Range"))
+			assert.Equal(t, "bytes=0-", server.Requests()[1].Header.Get("Range"))
 			assert.Equal(t, `"v1"`, server.Requests()[1].Header.Get("If-Range"))
 		})
 	}
@@ -212,12 +216,12 @@ func TestANewByteResetsTheLimits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		server := retrytest.NewPipeServer(t, retrytest.Cut(1, file("0123456789", `"v1"`)))
 		start := time.Now()
-		rt := retry.New(server.Transport(), retry.WithMaxAttempts(2), retry.WithMaxElapsed(time.Second), doubling(time.Second))
+		rt := retry.New(server.Transport(), retry.WithMaxAttempts(3), retry.WithMaxElapsed(3*time.Second), doubling(time.Second))
 		resp, err := rt.RoundTrip(request(t.Context(), "GET", server.URL, nil))
 		require.NoError(t, err)
 		defer resp.Body.Close()
 		require.NoError(t, iotest.TestReader(resp.Body, []byte("0123456789")))
-		assert.Equal(t, 9*time.Second, time.Since(start))
+		assert.Equal(t, (9+2)*time.Second, time.Since(start), "a second for each byte, and two for the range that brought only its overlap")
 	})
 }
 
@@ -225,7 +229,7 @@ func TestAResumeEndsAtOnce(t *testing.T) {
 	good := file("0123456789", `"v1"`)
 	stalls := func(code int, header ...string) http.Handler {
 		return handle(func(w http.ResponseWriter, r *http.Request) {
-			chunked(code, "0", append(header, "ETag", `"v1"`)...).ServeHTTP(w, r)
+			chunked(code, "01234", append(header, "ETag", `"v1"`)...).ServeHTTP(w, r)
 			retrytest.Hang().ServeHTTP(w, r)
 		})
 	}
@@ -233,7 +237,7 @@ func TestAResumeEndsAtOnce(t *testing.T) {
 		"first part": {stalls(200)},
 		"wait":       {retrytest.Cut(4, good), retrytest.Throttle(503, time.Minute)},
 		"request":    {retrytest.Cut(4, good), retrytest.Hang()},
-		"later part": {retrytest.Cut(4, good), stalls(206, "Content-Range", "bytes 4-9/10")},
+		"later part": {retrytest.Cut(4, good), stalls(206, "Content-Range", "bytes 0-9/10")},
 	} {
 		for _, how := range []string{"close", "cancel"} {
 			// interrupt stops a download, after the given pause, that would otherwise not end.
@@ -302,10 +306,11 @@ func TestResponseBuffer(t *testing.T) {
 
 func TestANewByteForgivesSkippedRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		good := retrytest.Cut(2, file("012345", `"v1"`))
+		content := noiseString(10_000)
+		good := retrytest.Cut(4500, file(content, `"v1"`))
 		// Before each new part, one retry fails and one is skipped, which leaves no attempt to spare.
 		server := retrytest.NewPipeServer(t, good, retrytest.Status(503), good, retrytest.Status(503), good)
 		rt := retry.New(server.Transport(), every(time.Second), retry.WithMaxAttempts(4), retry.WithBudget(retry.Budget{Tokens: 1, PerSecond: 0.5}))
-		requireWhole(t, "012345", get(t.Context(), rt, server.URL))
+		requireWhole(t, content, get(t.Context(), rt, server.URL))
 	})
 }

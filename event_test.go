@@ -112,9 +112,10 @@ func TestEachAttemptIsReportedOnce(t *testing.T) {
 		}}, got)
 	})
 	bubble(t, "a download", func(t *testing.T) {
-		good, got := retrytest.Cut(4, file("0123456789", `"v1"`)), tally{}
+		content := noiseString(10_000)
+		good, got := retrytest.Cut(4500, file(content, `"v1"`)), tally{}
 		server := retrytest.NewPipeServer(t, good, retrytest.Status(503), good)
-		requireWhole(t, "0123456789", get(t.Context(), retry.New(server.Transport(), every(s), got.option()), server.URL))
+		requireWhole(t, content, get(t.Context(), retry.New(server.Transport(), every(s), got.option()), server.URL))
 		var kinds []retry.AttemptKind
 		for _, a := range got.sent {
 			kinds = append(kinds, a.Kind)

@@ -70,7 +70,7 @@ func TestPeekAtTheEdges(t *testing.T) {
 }
 
 func TestPrepareEditsEachAttemptAfresh(t *testing.T) {
-	server := retrytest.NewServer(t, retrytest.Status(503), retrytest.Cut(1, file("ab", `"v1"`)))
+	server := retrytest.NewServer(t, retrytest.Status(503), retrytest.Cut(1, file("ab", `"v1"`)), file("ab", `"v1"`))
 	var n int
 	sign := retry.WithPrepare(func(req *http.Request) error {
 		n++
@@ -85,7 +85,7 @@ func TestPrepareEditsEachAttemptAfresh(t *testing.T) {
 	for _, r := range server.Requests() {
 		got = append(got, r.URL.RawQuery+" "+strings.Join(r.Header["Signature"], ","))
 	}
-	assert.Equal(t, []string{"q&n=1 1", "q&n=2 2", "q&n=3 3bytes=1-"}, got)
+	assert.Equal(t, []string{"q&n=1 1", "q&n=2 2", "q&n=3 3bytes=0-"}, got)
 }
 
 func TestAnErrorFromPrepareIsFinal(t *testing.T) {

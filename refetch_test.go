@@ -57,6 +57,15 @@ var weakValidators = map[string]validatorKind{
 	"an ETag of the time in decimal": func(s string, now, _ time.Time) http.Handler {
 		return served(s, now, "ETag", fmt.Sprintf(`"%d-%d"`, len(s), now.Unix()))
 	},
+	"a time before 1990": func(s string, _, _ time.Time) http.Handler {
+		return served(s, time.Date(1980, 1, 1, 0, 0, 1, 0, time.UTC))
+	},
+	"nginx's ETag of the first second": func(s string, _, _ time.Time) http.Handler {
+		return served(s, time.Unix(1, 0), "ETag", nginxTag(time.Unix(1, 0), len(s)))
+	},
+	"Apache's ETag of a made-up time": func(s string, _, _ time.Time) http.Handler {
+		return served(s, time.Unix(315532800, 0), "ETag", fmt.Sprintf(`"%x-%x"`, len(s), 315532800*int64(1e6)))
+	},
 	"no Date": func(s string, _, longAgo time.Time) http.Handler { return served(s, longAgo, "Date", "") },
 	"another encoding, and an old time": func(s string, _, longAgo time.Time) http.Handler {
 		return served(s, longAgo, "Content-Encoding", "br", "ETag", nginxTag(longAgo, len(s)))
@@ -88,7 +97,7 @@ func TestHowADownloadIsResumed(t *testing.T) {
 			return served(s, longAgo, "ETag", nginxTag(longAgo, len(s)))
 		},
 	} {
-		check(name, kind, "bytes=70000-")
+		check(name, kind, fmt.Sprintf("bytes=%d-", 70_000-1024))
 	}
 	for name, kind := range weakValidators {
 		check(name, kind, "")
@@ -170,7 +179,7 @@ func TestADownloadThatGetsNowhereEnds(t *testing.T) {
 	}{
 		"always cut at the same byte": {retrytest.Cut(4000, weak), nil, 6, retry.AttemptsUsed},
 		"with no budget left":         {retrytest.Cut(4000, weak), retry.WithBudget(retry.Budget{Tokens: 2, PerSecond: -1}), 3, retry.OverBudget},
-		"a byte for each range":       {retrytest.Cut(1, file(content, `"v1"`)), nil, 104, retry.AttemptsUsed},
+		"a byte for each range":       {retrytest.Cut(1, file(content, `"v1"`)), nil, 105, retry.AttemptsUsed},
 		"a byte more each time": {handle(func(w http.ResponseWriter, r *http.Request) {
 			retrytest.Cut(n.Add(1), weak).ServeHTTP(w, r)
 		}), nil, 104, retry.AttemptsUsed},

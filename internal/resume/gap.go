@@ -1,8 +1,8 @@
 package resume
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"hash/maphash"
 	"io"
 	"maps"
@@ -11,53 +11,54 @@ import (
 	"strings"
 )
 
+// maxOverlap is how many of the caller's last bytes a range repeats.
+const maxOverlap = 1 << 10
+
 // A Gap is the part of a body that is still missing, and what is known of the part before it.
 type Gap struct {
 	Cut      error // what ended the last part
 	Progress bool  // whether the last part got far enough to be worth fresh attempts
 
-	whole   span  // what the first response was to hold
-	next    int64 // the first byte that the caller does not have
-	partEnd int64 // where the part being read should end
+	first   head   // of the response that the caller's bytes are measured against
+	server  string // the one that sent it
+	next    int64  // the first byte that the caller does not have
+	partEnd int64  // where the part being read should end
 
-	version     version
-	server      string        // the one that version describes
-	given       *maphash.Hash // of the caller's bytes; nil if the validator is proof enough
-	eventStream bool
+	given maphash.Hash // of the caller's bytes; its seed is random, so no server can aim for a collision
+	tail  []byte       // the last maxOverlap of them
 
-	rangesFailed, askedForRange bool
+	asked        question // by the last Ask
+	rangeLength  int64    // how many bytes the last range brought; zero if none has brought any
+	rangesFailed bool
 }
-
-// A Misfit says why a response cannot fill a gap.
-type Misfit struct {
-	reason string
-
-	Refused    bool // its status is a client error, as for a signed URL that has expired
-	RangeFault bool // it may be only the range that failed, so that the first request would do
-}
-
-func (m *Misfit) Error() string { return m.reason }
-
-var errChanged = &Misfit{reason: "the file has changed"}
 
 // Ask makes h, a copy of the first request's header, ask server for the gap. Unless a range will do,
 // it leaves h as it is.
 func (g *Gap) Ask(h http.Header, server string) {
-	g.askedForRange = g.eventStream || g.version.allowsRanges() && !g.rangesFailed && server == g.server
-	if !g.askedForRange {
+	g.asked = question{from: g.next - g.overlap(), otherServer: server != g.server}
+	if g.asked.isRange = g.first.allowsRanges() && !g.rangesFailed && !g.asked.otherServer; !g.asked.isRange {
 		return
 	}
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
 		return strings.EqualFold(name, "Range") || strings.EqualFold(name, "If-Range")
 	})
-	bytes := "bytes=" + strconv.FormatInt(g.next, 10) + "-"
-	if g.whole.end != g.whole.total {
-		bytes += strconv.FormatInt(g.whole.end-1, 10)
+	value := "bytes=" + strconv.FormatInt(g.asked.from, 10) + "-"
+	if whole := g.first.span; whole.end != whole.total {
+		value += strconv.FormatInt(whole.end-1, 10)
 	}
-	h.Set("Range", bytes)
-	if validator, ok := g.version.ifRange(); ok {
+	h.Set("Range", value)
+	if validator, ok := g.first.ifRange(); ok {
 		h.Set("If-Range", validator)
 	}
+}
+
+// overlap returns how many bytes the next range must repeat. A link that cuts every range short would
+// bring nothing but the overlap, so that gives way if a strong ETag vouches for the bytes.
+func (g *Gap) overlap() int64 {
+	if g.rangeLength > 0 && g.first.hasStrongETag() {
+		return min(int64(len(g.tail)), g.rangeLength/2)
+	}
+	return int64(len(g.tail))
 }
 
 // GiveUpRanges makes Ask repeat the first request from now on.
@@ -66,66 +67,50 @@ func (g *Gap) GiveUpRanges() { g.rangesFailed = true }
 // Align checks that resp, which server gave to the last Ask, can fill the gap. It leaves the body at
 // the gap's start. The error is a *Misfit, or else that of reading the body.
 func (g *Gap) Align(resp *http.Response, server string) error {
-	theirs := versionOf(resp)
-	got, hasBytes := spanOf(resp)
-	sameServer := server == g.server
-	sameVersion := sameServer && theirs.validator() == g.version.validator()
-	// Servers that hold the same file may each have their own validator for it.
-	otherVersion := sameServer && !sameVersion && theirs.validator() != ""
-	mayBeRange := g.askedForRange && !g.eventStream
-
-	switch status := resp.StatusCode; {
-	case g.askedForRange && !otherVersion && g.whole.end == unknown && lengthIn416(resp) == g.next:
-		_ = resp.Body.Close() // the cut came after the last byte
-		resp.Body, g.whole.end, g.partEnd = http.NoBody, g.next, g.next
-		return nil
-	case status != http.StatusOK && status != http.StatusPartialContent:
-		refused, gone := status/100 == 4, status == http.StatusNotFound || status == http.StatusGone
-		return &Misfit{fmt.Sprintf("the server answered with status %d", status), refused, mayBeRange && refused && !gone}
-	case otherVersion:
-		return errChanged
-	case !hasBytes || theirs.encoding != g.version.encoding || !agree(got.total, g.whole.total):
-		return &Misfit{reason: "the server sent another length or encoding", RangeFault: mayBeRange}
-	case g.askedForRange && sameVersion && status == http.StatusPartialContent && !theirs.decompressed &&
-		got.start == g.next && (g.whole.end == unknown || got.end <= g.whole.end):
-		g.whole, g.partEnd = g.whole.with(got), got.end
-		return nil
-	case got.start != g.whole.start || !agree(got.end, g.whole.end) || g.eventStream:
-		return &Misfit{reason: "the server sent another range", RangeFault: mayBeRange}
-	case !sameVersion && g.given == nil:
-		return &Misfit{reason: "the server no longer names the file's version", RangeFault: mayBeRange}
+	var readErr error
+	later := headOf(resp)
+	misfit := continues(g.first, later, g.asked, func(from int64) (same bool) {
+		same, readErr = g.readRepeat(resp.Body, g.next-from)
+		return same
+	})
+	switch {
+	case misfit != nil:
+		return misfit
+	case readErr != nil:
+		return AsCut(readErr)
 	}
-
-	// The response starts where the first one did.
-	if err := g.skipGiven(resp.Body); err != nil {
-		return err
+	whole := g.first.span.with(later.span)
+	if g.partEnd = whole.end; later.span.end != unknown {
+		g.partEnd = later.span.end
 	}
-	g.whole = g.whole.with(got)
-	g.partEnd, g.version, g.server = g.whole.end, theirs, server
+	if g.asked.otherServer {
+		g.first, g.server = later, server
+	}
+	g.first.span = whole
 	return nil
 }
 
-// skipGiven reads from body as many bytes as the caller has, and checks that they are the same.
-func (g *Gap) skipGiven(body io.Reader) error {
+// readRepeat reads from body the last n bytes that the caller has. It reports whether they are the
+// same, as far as they came and can be compared.
+func (g *Gap) readRepeat(body io.Reader, n int64) (same bool, err error) {
+	if n <= int64(len(g.tail)) {
+		var again bytes.Buffer
+		if _, err = io.CopyN(&again, body, n); again.Len() > 0 {
+			g.rangeLength = int64(again.Len())
+		}
+		return bytes.HasPrefix(g.tail[len(g.tail)-int(n):], again.Bytes()), err
+	}
 	var again maphash.Hash
-	sink := io.Discard
-	if g.given != nil {
-		again.SetSeed(g.given.Seed())
-		sink = &again
-	}
-	if _, err := io.CopyN(sink, body, g.next-g.whole.start); err != nil {
-		return AsCut(err)
-	}
-	if g.given != nil && again.Sum64() != g.given.Sum64() {
-		return errChanged
-	}
-	return nil
+	again.SetSeed(g.given.Seed())
+	_, err = io.CopyN(&again, body, n)
+	wasCut := err != nil && err != io.EOF //nolint:errorlint // a bare EOF means that the body is shorter
+	return wasCut || again.Sum64() == g.given.Sum64(), err
 }
 
 // EndsWith reports whether err, from reading the current part, is the end of the whole body.
+// Only a clean end is: a transport below may find at the last byte that a checksum does not fit.
 func (g *Gap) EndsWith(err error) bool {
-	// With no length to go by, a clean end counts only for a response that was to hold everything.
-	return err != nil && g.next == g.whole.end || err == io.EOF && g.partEnd == unknown //nolint:errorlint // only a bare EOF is a clean end
+	return err == io.EOF && agree(g.next, g.first.span.end) //nolint:errorlint // only a bare EOF is a clean end
 }
 
 var errTooLong = errors.New("retry: response body is longer than its Content-Range")
@@ -135,9 +120,10 @@ func (g *Gap) fill(p []byte) error {
 	if g.next += int64(len(p)); g.partEnd != unknown && g.next > g.partEnd {
 		return errors.Join(g.Cut, errTooLong)
 	}
-	if g.given != nil {
-		_, _ = g.given.Write(p)
-	}
+	_, _ = g.given.Write(p)
+	p = p[max(len(p)-maxOverlap, 0):]
+	kept := copy(g.tail, g.tail[max(len(g.tail)+len(p)-maxOverlap, 0):])
+	g.tail = append(g.tail[:kept], p...)
 	return nil
 }
 

@@ -1,12 +1,11 @@
 // Package resume continues a response body that was cut. It asks for the rest with a range, or else
-// fetches the body again and skips what the caller has. It hands on a byte only if that provably
-// follows the ones before: by the response's validator (version.go), or by a hash of them (gap.go).
+// fetches the body again and skips what the caller has. No byte of a later response is handed on until
+// that has proved to continue the first: proof.go says how.
 package resume
 
 import (
 	"context"
 	"errors"
-	"hash/maphash"
 	"io"
 	"net/http"
 	"strings"
@@ -15,21 +14,17 @@ import (
 
 // Each part of a body uses up one credit, and each so many new bytes earn one back. With no credit
 // left, a part does not count as progress. So tiny gains cannot keep a download going for ever.
-const maxCredit, bytesPerCredit = 100, 1 << 10
+const maxCredit, bytesPerCredit = 100, 512
 
 // Possible reports whether the body of resp, the answer to a GET, could be resumed.
 func Possible(resp *http.Response) bool {
-	// A range has no trailers.
-	if !HasValidator(resp) || resp.ContentLength == 0 || resp.Body == http.NoBody || len(resp.Trailer) > 0 {
-		return false
-	}
-	_, ok := spanOf(resp)
-	return ok && (!IsEventStream(resp) || versionOf(resp).allowsRanges())
+	return HasValidator(resp) && resp.Body != http.NoBody && spanOf(resp) != span{} && !IsEventStream(resp) &&
+		len(resp.Trailer) == 0 // a range has no trailers
 }
 
 // IsEventStream reports whether resp holds server-sent events, which are never fetched again.
 func IsEventStream(resp *http.Response) bool {
-	kind, _, _ := strings.Cut(resp.Header.Get("Content-Type"), ";")
+	kind, _, _ := strings.Cut(joined(resp.Header["Content-Type"]), ";")
 	return strings.EqualFold(strings.TrimSpace(kind), "text/event-stream")
 }
 
@@ -59,12 +54,9 @@ type Body struct {
 // Wrap makes the zero Body b the body of resp, for which Possible is true. If the rest may come from
 // one of several servers, server names the one that gave resp. Otherwise it is always empty.
 func (b *Body) Wrap(ctx context.Context, resp *http.Response, server string, fetcher Fetcher) {
-	whole, _ := spanOf(resp)
-	b.ctx, b.fetcher, b.part, b.partStart = ctx, fetcher, resp.Body, whole.start
-	b.gap = Gap{whole: whole, next: whole.start, partEnd: whole.end, version: versionOf(resp), server: server, eventStream: IsEventStream(resp)}
-	if !b.gap.version.proven || server != "" {
-		b.gap.given = new(maphash.Hash) // it has a random seed, so no server can aim for a collision
-	}
+	first := headOf(resp)
+	b.ctx, b.fetcher, b.part, b.partStart = ctx, fetcher, resp.Body, first.span.start
+	b.gap = Gap{first: first, server: server, next: first.span.start, partEnd: first.span.end}
 	resp.Body = b
 }
 
@@ -97,8 +89,10 @@ func (b *Body) readPart(p []byte) int {
 // creditGain accounts for the part that was cut, and reports whether it counts as progress.
 func (b *Body) creditGain() bool {
 	gain, price := b.gap.next-b.partStart, int64(bytesPerCredit)
-	if !b.gap.askedForRange { // the part began with all that the caller had
-		price = max(price, (b.partStart-b.gap.whole.start)/16)
+	if b.gap.asked.isRange {
+		b.gap.rangeLength = b.gap.next - b.gap.asked.from
+	} else { // the part began with all that the caller had
+		price = max(price, (b.partStart-b.gap.first.span.start)/16)
 	}
 	b.creditUsed = min(max(b.creditUsed+1-gain/price, 0), maxCredit)
 	b.partStart = b.gap.next
