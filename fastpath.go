@@ -16,6 +16,11 @@ func canSendUnchanged(req *http.Request) bool {
 	return req.URL != nil && (req.GetBody != nil || !hasBody(req))
 }
 
+// isPlain reports whether no harm comes of it if net/http sends req twice.
+func (t *Transport) isPlain(req *http.Request) bool {
+	return req.Method == http.MethodGet && !hasBody(req) || !hasBlankKey(req) && !isConditionalWrite(req) && t.rules.idempotent(req)
+}
+
 // hasBlankKey reports whether req has a blank key that would make net/http resend it.
 // A GET it resends in any case.
 func hasBlankKey(req *http.Request) bool {
@@ -24,6 +29,6 @@ func hasBlankKey(req *http.Request) bool {
 
 // canReturnUnchanged reports whether the response to a first attempt can be returned untouched.
 func canReturnUnchanged(req *http.Request, resp *http.Response) bool {
-	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil &&
+	return resp != nil && resp.StatusCode < http.StatusBadRequest && resp.Body != nil && !isRedirect(resp) &&
 		(req.Method != http.MethodGet && req.Method != "" || !resume.HasValidator(resp))
 }

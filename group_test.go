@@ -110,15 +110,17 @@ func TestOnlyTheHostChanges(t *testing.T) {
 
 func TestABadGroupFailsEveryCall(t *testing.T) {
 	for want, opts := range map[string][]retry.Option{
-		`"a:80"`:                {retry.WithReplicas("a:80")},
-		`""`:                    {retry.WithReplicas(hostA, "")},
-		`"ftp://a"`:             {retry.WithReplicas("ftp://a")},
-		`"http://a/v1"`:         {retry.WithFailover("http://a/v1")},
-		`"http://a:99999"`:      {retry.WithFailover("http://a:99999")},
-		`"http://a": it has a`:  {retry.WithFailover("http://user:secret@a")},
-		`"http://a/?"`:          {retry.WithFailover("http://a/?key=secret")},
-		`"https://b" would mix`: {retry.WithReplicas(hostA, "https://b")},
-		`"http://A/" is in two`: {replicas, retry.WithFailover("http://A/")},
+		`"a:80"`:                  {retry.WithReplicas("a:80")},
+		`""`:                      {retry.WithReplicas(hostA, "")},
+		`"ftp://a"`:               {retry.WithReplicas("ftp://a")},
+		`"http://a": it has more`: {retry.WithFailover("http://a/v1/secret")},
+		`"http://a:99999"`:        {retry.WithFailover("http://a:99999")},
+		`"http://a": it has a`:    {retry.WithFailover("http://user:secret@a")},
+		`"http://b": it has more`: {retry.WithFailover("http://b/?key=secret")},
+		`"...": it has more`:      {retry.WithFailover("http://a/?user=me@b&key=secret")},
+		`"...": it is not`:        {retry.WithFailover("http://user:secret/more@a")},
+		`"https://b" would mix`:   {retry.WithReplicas(hostA, "https://b")},
+		`"http://A" is in two`:    {replicas, retry.WithFailover("http://A/")},
 	} {
 		base, body := newFake(status(200)), oneShot("payload")
 		r := do(retry.New(base, opts...), request(t.Context(), "PUT", someURL, body))

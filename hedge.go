@@ -21,7 +21,7 @@ const (
 // hedges reports whether the call's attempts may be sent in several copies at once.
 func (c *call) hedges() bool {
 	req := c.out.req
-	if c.t.gate.hedger == nil || c.gap != nil || !canSendUnchanged(req) || req.Header.Get("Upgrade") != "" {
+	if c.t.gate.hedger == nil || c.gap != nil || !canSendUnchanged(req) || c.out.conditional || req.Header.Get("Upgrade") != "" {
 		return false
 	}
 	switch methodOf(req) {

@@ -137,13 +137,15 @@ func TestHopelessRequestsGetOneAttempt(t *testing.T) {
 }
 
 func TestATemporaryDNSFailureIsRetried(t *testing.T) {
-	r := get(t.Context(), retry.New(dnsAnswering(t, 2), fast), "http://example.test.")
-	var dns *net.DNSError
-	require.ErrorAs(t, r.err, &dns)
-	assert.Equal(t, retry.AttemptsUsed, r.outcome())
+	for _, rcode := range []byte{2, 5} {
+		r := get(t.Context(), retry.New(dnsAnswering(t, rcode), fast), "http://example.test.")
+		var dns *net.DNSError
+		require.ErrorAs(t, r.err, &dns)
+		assert.Equal(t, retry.AttemptsUsed, r.outcome())
+	}
 }
 
-// dnsAnswering returns a base whose only name server gives rcode: 2 is SERVFAIL, 3 is NXDOMAIN.
+// dnsAnswering returns a base whose only name server gives rcode: 2 is SERVFAIL, 3 is NXDOMAIN, 5 is REFUSED.
 func dnsAnswering(t *testing.T, rcode byte) *http.Transport {
 	address := listen(t, func(conn net.Conn) {
 		var size uint16

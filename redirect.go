@@ -1,30 +1,39 @@
 package retry
 
 import (
+	"cmp"
 	"context"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
+
+	"github.com/retry/retry/internal/origin"
 )
 
 // freshQuery follows once more the redirects that led to req, whose signed URL may have expired, and
 // returns the query that they end in now. Nothing but the query may change at any hop: the headers
 // that http.Client chose for each request, credentials among them, were meant for that place.
 func (t *Transport) freshQuery(ctx context.Context, req *http.Request) (query string, ok bool) {
-	redirects, ok := redirectsTo(req, t.rules.idempotent)
-	if !ok {
+	redirects, ok := redirectsTo(req)
+	unsafe := func(resp *http.Response) bool {
+		hop := originalOf(resp)
+		return methodOf(hop) != http.MethodGet || hasBody(hop) || !t.rules.idempotent(hop)
+	}
+	if !ok || len(redirects) == 0 || slices.ContainsFunc(redirects, unsafe) {
 		return "", false
 	}
-	query = redirects[0].Request.URL.RawQuery
+	query = originalOf(redirects[0]).URL.RawQuery
 	for _, old := range redirects {
-		hop := withOwnHeader(ctx, old.Request)
+		hop := withOwnHeader(ctx, originalOf(old))
 		hop.URL.RawQuery = query
 		resp, err := t.RoundTrip(hop)
 		if err != nil {
 			return "", false
 		}
 		_ = resp.Body.Close()
-		was, now := target(old.Request.URL, old), target(old.Request.URL, resp)
+		was, now := target(hop.URL, old), target(hop.URL, resp)
 		if was == nil || now == nil || withoutQuery(was) != withoutQuery(now) {
 			return "", false
 		}
@@ -33,17 +42,56 @@ func (t *Transport) freshQuery(ctx context.Context, req *http.Request) (query st
 	return query, query != req.URL.RawQuery
 }
 
-// redirectsTo returns the responses that led to req, first to last, if there are any and all their
-// requests are safe to repeat.
-func redirectsTo(req *http.Request, idempotent func(*http.Request) bool) (redirects []*http.Response, ok bool) {
-	for resp := req.Response; resp != nil; resp = resp.Request.Response {
-		if resp.Request == nil || methodOf(resp.Request) != http.MethodGet || hasBody(resp.Request) || !idempotent(resp.Request) {
+// redirectsTo returns the responses that led to req, first to last, and whether it could trace them all.
+func redirectsTo(req *http.Request) (redirects []*http.Response, traced bool) {
+	for resp := req.Response; resp != nil; resp = originalOf(resp).Response {
+		if resp.Request == nil || resp.Request.URL == nil || slices.Contains(redirects, resp) {
 			return nil, false
 		}
 		redirects = append(redirects, resp)
 	}
 	slices.Reverse(redirects)
-	return redirects, len(redirects) > 0
+	return redirects, true
+}
+
+// originalOf returns the request that resp answers, as it was before a group, WithPrepare or a
+// transport below edited it.
+func originalOf(resp *http.Response) *http.Request {
+	return cmp.Or(markOf(resp.Request.Context()).original, resp.Request)
+}
+
+// hasLeftOrigin reports whether req, or a redirect on the way to it, goes elsewhere than to the origin
+// that the caller addressed or its group. So it does if that cannot be told.
+func (t *Transport) hasLeftOrigin(req *http.Request) bool {
+	redirects, traced := redirectsTo(req)
+	if len(redirects) == 0 {
+		return !traced
+	}
+	home := originalOf(redirects[0]).URL
+	secured := &url.URL{Scheme: "https", Host: strings.TrimSuffix(home.Host, ":80")}
+	isAway := func(u *url.URL) bool {
+		member := t.gate.groups.Find(home)
+		upgraded := home.Scheme == "http" && origin.KeyOf(u) == origin.KeyOf(secured)
+		return origin.KeyOf(u) != origin.KeyOf(home) && !upgraded && (member == nil || !member.SharesGroupWith(t.gate.groups.Find(u)))
+	}
+	return isAway(req.URL) || slices.ContainsFunc(redirects, func(resp *http.Response) bool { return isAway(originalOf(resp).URL) })
+}
+
+// prepare lets edit change req. If req has left its origin, an edit could carry a secret there, so only
+// the removal of headers is kept.
+func prepare(req *http.Request, edit func(*http.Request) error, leftOrigin bool) error {
+	if !leftOrigin {
+		return edit(req)
+	}
+	scratch := req.Clone(req.Context())
+	err := edit(scratch)
+	maps.DeleteFunc(req.Header, func(name string, values []string) bool { return len(values) > 0 && len(scratch.Header[name]) == 0 })
+	return err
+}
+
+// isRedirect reports whether an http.Client may follow resp.
+func isRedirect(resp *http.Response) bool {
+	return resp.StatusCode/100 == 3 && resp.StatusCode != http.StatusNotModified
 }
 
 // target returns where resp, the answer to a request for u, redirects to. That is nil if it does not.

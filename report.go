@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/retry/retry/internal/neterr"
 	"github.com/retry/retry/internal/readahead"
 )
 
@@ -111,7 +112,7 @@ func log(logger *slog.Logger, e Event, a *attempt) {
 
 // kindOf names err without its text, which may quote a URL, a header or a server's reply.
 func kindOf(err error) string {
-	if kind := kindOfError(err); kind != final {
+	if kind := neterr.KindOf(err); kind != neterr.Final {
 		return string(kind)
 	}
 	for inner := err; inner != nil; inner = errors.Unwrap(inner) {

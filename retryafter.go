@@ -4,6 +4,7 @@ import (
 	"math"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -18,14 +19,14 @@ func RetryAfter(resp *http.Response) (time.Duration, bool) { //nolint:revive // 
 	if resp == nil {
 		return 0, false
 	}
-	longest, found := time.Duration(0), false
+	longest, found, now := time.Duration(0), false, sync.OnceValue(func() time.Time { return dated(resp.Header) })
 	for _, line := range resp.Header["Retry-After"] {
 		// A proxy may have joined lines with commas. Splitting also parts a date from its weekday.
 		for value := range strings.SplitSeq(line, ",") {
 			if wait, ok := parseSeconds(value); ok {
 				longest, found = max(longest, wait), true
 			} else if date, ok := parseDate(value); ok {
-				longest, found = max(longest, date.Sub(dated(resp.Header))), true
+				longest, found = max(longest, date.Sub(now())), true
 			}
 		}
 	}

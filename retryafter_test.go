@@ -108,3 +108,13 @@ func FuzzRetryAfter(f *testing.F) {
 		require.Equal(t, max(wait, 9*time.Second), joined)
 	})
 }
+
+// The Date is read once, so that the time does not grow with the square of the header's size.
+func TestRetryAfterReadsALongDateOnce(t *testing.T) {
+	resp := &http.Response{Header: http.Header{
+		"Retry-After": {strings.Repeat("1 Jan 2030 00:00:00 GMT,", 1000)}, "Date": {"1 Jan 2029 00:00:00 GMT"},
+	}}
+	withDate := testing.AllocsPerRun(1, func() { retry.RetryAfter(resp) })
+	resp.Header.Del("Date")
+	assert.InDelta(t, testing.AllocsPerRun(1, func() { retry.RetryAfter(resp) }), withDate, 100)
+}

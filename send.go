@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"net/http/httptrace"
 
 	"github.com/retry/retry/internal/replay"
+	"github.com/retry/retry/internal/resend"
 	"github.com/retry/retry/internal/watchdog"
 )
 
@@ -19,9 +19,16 @@ func (c *call) send(a *attempt, p pass) {
 	*a = attempt{req: c.out.req, pass: p}
 	if req := c.build(a); req != nil {
 		c.depart(a, false)
-		resp, err := c.t.base.RoundTrip(req)
+		resp, err := c.roundTrip(req)
 		c.receive(a, req, resp, err)
 	}
+}
+
+func (c *call) roundTrip(req *http.Request) (*http.Response, error) {
+	if !c.out.idempotent() {
+		return resend.Send(c.t.base, req)
+	}
+	return c.t.base.RoundTrip(req)
 }
 
 // build returns the request to send for a, and starts a's timeout and trace. If the caller's own
@@ -31,6 +38,7 @@ func (c *call) build(a *attempt) *http.Request {
 	// Attempt would then give that call's number, unless this one puts its own mark over it.
 	hasOtherMark := c.mark.attempt != 0
 	needsMark, needsWatch := c.retried || c.plan.sent > 0 || hasOtherMark, c.settings.hasTimeouts() || a.raced
+	needsLimit := !hasBody(c.out.req) && !c.out.idempotent()
 	if !needsMark && !needsWatch && a.pass.member == nil && !c.out.needsCopy() {
 		return c.out.req
 	}
@@ -40,12 +48,15 @@ func (c *call) build(a *attempt) *http.Request {
 		marked = c.attemptContext(c.plan.sent + 1)
 	}
 	ctx := marked
-	if needsWatch {
+	if needsWatch || needsLimit {
 		ctx, a.watch = watchdog.Start(ctx, c.settings.attemptTimeout)
 	}
-	if c.out.needsProofUnsent() {
-		a.trace = new(connTrace)
-		ctx = httptrace.WithClientTrace(ctx, a.trace.hooks())
+	if c.out.needsTrace() {
+		a.trace = new(resend.Trace)
+		ctx = a.trace.Attach(ctx)
+	}
+	if needsLimit {
+		ctx = a.trace.Limit(ctx, a.watch.CancelCause)
 	}
 	req, err := c.out.copy(ctx, a.pass.member, c.gap)
 	if err != nil {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/resend"
 )
 
 // New returns a transport that sets Authorization on requests to the origins given, unless they have
@@ -25,9 +26,10 @@ import (
 // zero. On a 401 the request is sent once more with a new token, whatever its method, if it has no body
 // or has GetBody. If the new token is refused too, 401s are just returned for a while.
 //
-// Concurrent calls share one fetch, and each waits only as long as its own context allows. The context
-// of fetch has no caller's values. It ends when the last call stops waiting, or after a minute.
-// An error from fetch is returned wrapped.
+// Concurrent calls share one fetch. While a token is valid no call waits for its renewal, and otherwise
+// each waits only as long as its own context allows. The fetch runs on when its callers have left, for a
+// minute at most, and its context has none of their values. An error from fetch is returned wrapped, also
+// to the calls that come before the next fetch: that is after 250 ms at first, and up to 15 s.
 func New(base http.RoundTripper, fetch func(context.Context) (token string, expires time.Time, err error), origins ...string) http.RoundTripper {
 	if base == nil {
 		base = http.DefaultTransport
@@ -70,6 +72,7 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	body, ok := replay(req)
 	if !ok {
+		resend.AfterNewToken(req) // a Transport above hides the GetBody of a POST
 		return resp, nil
 	}
 	closeBody(resp.Body)
@@ -82,7 +85,7 @@ func (t *transport) send(req *http.Request, body io.ReadCloser, again bool) (_ *
 	tok, err := t.tokens.get(req.Context())
 	if err != nil {
 		closeBody(body)
-		return nil, false, err
+		return nil, false, fmt.Errorf("bearer: getting a token: %w", err)
 	}
 	signed := req.WithContext(req.Context()) // unlike Clone, this shares a Trailer that is still being filled in
 	signed.Body, signed.Header = body, make(http.Header, len(req.Header)+1)

@@ -127,11 +127,12 @@ func TestATokenIsRenewedShortlyBeforeItExpires(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			w := &world{life: life}
 			rt := w.transport()
-			for _, pause := range []time.Duration{0, life - early - 1, 1} {
+			for _, pause := range []time.Duration{0, life - early - 1, 1, 0} {
 				time.Sleep(pause)
 				statusOf(t, rt, api, nil)
+				synctest.Wait()
 			}
-			assert.Equal(t, []string{"Bearer 1", "Bearer 1", "Bearer 2"}, w.seen)
+			assert.Equal(t, []string{"Bearer 1", "Bearer 1", "Bearer 1", "Bearer 2"}, w.seen)
 		})
 	}
 }
@@ -191,8 +192,8 @@ func TestCallsShareAFetchAndWaitOnlyAsLongAsTheyCan(t *testing.T) {
 	})
 }
 
-func TestAFetchEndsWithItsLastWaiterOrAfterAMinute(t *testing.T) {
-	for patience, want := range map[time.Duration]time.Duration{time.Second: time.Second, time.Hour: time.Minute} {
+func TestAFetchEndsAfterAMinuteWhoeverWaits(t *testing.T) {
+	for _, patience := range []time.Duration{time.Second, time.Hour} {
 		synctest.Test(t, func(t *testing.T) {
 			start, ended := time.Now(), make(chan time.Duration, 1)
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
@@ -203,7 +204,7 @@ func TestAFetchEndsWithItsLastWaiterOrAfterAMinute(t *testing.T) {
 				return "", time.Time{}, ctx.Err()
 			}, api), api, nil)
 			require.ErrorIs(t, err, context.DeadlineExceeded)
-			assert.Equal(t, want, <-ended)
+			assert.Equal(t, time.Minute, <-ended)
 		})
 	}
 }
@@ -224,6 +225,87 @@ func TestAFailedFetchFailsACallOnlyOnceTheOldTokenHasExpired(t *testing.T) {
 		_, err := post(t.Context(), rt, api, nil)
 		require.ErrorIs(t, err, down)
 	})
+}
+
+func TestTheTokenOfAFetchThatNobodyWaitedForIsKept(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{takes: 10 * time.Second}
+		rt := w.transport()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, err := post(ctx, rt, api, nil)
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		time.Sleep(time.Hour)
+		statusOf(t, rt, api, nil)
+		assert.Equal(t, []string{"Bearer 1"}, w.seen)
+	})
+}
+
+func TestNoCallWaitsForTheRenewalOfAValidToken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{life: time.Hour}
+		rt := w.transport()
+		statusOf(t, rt, api, nil)
+		w.takes = time.Hour
+		time.Sleep(time.Hour - 29*time.Second)
+		start := time.Now()
+		for range 10 {
+			assert.Equal(t, 200, statusOf(t, rt, api, nil))
+		}
+		assert.Zero(t, time.Since(start))
+		time.Sleep(time.Minute)
+		assert.EqualValues(t, 2, w.fetches.Load())
+	})
+}
+
+func TestAnIssuerThatFailsIsAskedWithBackoff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w, refusal, back := &world{}, errors.New("invalid_client"), time.Now().Add(10*time.Second)
+		rt := bearer.New(w, func(ctx context.Context) (string, time.Time, error) {
+			if token, expires, _ := w.fetch(ctx); time.Now().After(back) {
+				return token, expires, nil
+			}
+			return "", time.Time{}, refusal
+		}, api)
+		for range 1000 {
+			_, err := post(t.Context(), rt, api, nil)
+			require.ErrorIs(t, err, refusal)
+			time.Sleep(10 * time.Millisecond)
+		}
+		assert.EqualValues(t, 6, w.fetches.Load())
+		time.Sleep(6 * time.Second)
+		assert.Equal(t, 200, statusOf(t, rt, api, nil))
+	})
+}
+
+func TestATokenThatComesExpiredIsUsedForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &world{life: -time.Hour}
+		rt := w.transport()
+		for range 600 {
+			require.Equal(t, 200, statusOf(t, rt, api, nil))
+			time.Sleep(100 * time.Millisecond)
+		}
+		assert.EqualValues(t, 2, w.fetches.Load())
+	})
+}
+
+// wrappingBody is middleware that puts its own reader around a request's body, as otelhttp does.
+type wrappingBody struct{ base http.RoundTripper }
+
+func (m wrappingBody) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.WithContext(req.Context())
+	req.Body = io.NopCloser(req.Body)
+	return m.base.RoundTrip(req)
+}
+
+func TestAPostThroughATransportIsSentOnceMore(t *testing.T) {
+	w := &world{}
+	w.revoked.Store(1)
+	rt := retry.New(wrappingBody{w.transport()})
+	assert.Equal(t, 200, statusOf(t, rt, api, strings.NewReader(" order")))
+	assert.Equal(t, 401, statusOf(t, rt, api+"/never", strings.NewReader(" other")))
+	assert.Equal(t, []string{"Bearer 1 order", "Bearer 2 order", "Bearer 2 other", "Bearer 3 other"}, w.seen)
 }
 
 func Example() {

@@ -15,7 +15,13 @@ const (
 	fetchTimeout = time.Minute
 	renewEarly   = 30 * time.Second // or a quarter of a token's life, if that is less
 
-	// When a new token has not helped, none is fetched for a time, which doubles while that goes on.
+	// A token that comes expired, or all but, shows that a clock is wrong. It is taken to last a minute.
+	shortestLife, assumedLife = 10 * time.Millisecond, time.Minute
+
+	// After a fetch has failed, none is made for a time, which doubles while that goes on.
+	firstBackoff, longestBackoff = 250 * time.Millisecond, 15 * time.Second
+
+	// The same holds after a new token was refused like the last.
 	firstRest, longestRest = 5 * time.Second, time.Minute
 )
 
@@ -32,88 +38,85 @@ type source struct {
 
 	mu         sync.Mutex
 	current    *token
-	wasRefused bool // the last token, so that there is no current one
-	flight     *flight
+	wasRefused bool            // the last token, so that there is no current one
+	fetching   context.Context // of the latest fetch; it ends with that, or at its time limit
 
-	rest      time.Duration
-	restUntil time.Time
+	fetchErr      error // of the latest fetch that has ended
+	backoff, rest pause
 }
 
-// A flight is one call of fetch.
-type flight struct {
-	ctx     context.Context
-	cancel  context.CancelFunc
-	waiters int // guarded by the source's mutex
-
-	done  chan struct{}
-	token *token
-	err   error
+// A pause doubles each time that it starts, until it is reset.
+type pause struct {
+	length time.Duration
+	until  time.Time
 }
 
+func (p *pause) start(first, longest time.Duration) {
+	p.length = min(max(2*p.length, first), longest)
+	p.until = time.Now().Add(p.length)
+}
+
+func (p *pause) active() bool { return time.Now().Before(p.until) }
+
+func hasPassed(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
+
+// get returns a token. It waits for a fetch only if there is no valid one.
 func (s *source) get(ctx context.Context) (*token, error) {
-	s.mu.Lock()
-	old := s.current
-	if old != nil && (old.renewAt.IsZero() || time.Now().Before(old.renewAt)) {
-		s.mu.Unlock()
-		return old, nil
-	}
-	if s.flight == nil {
-		s.flight = s.start()
-	}
-	f := s.flight
-	f.waiters++
-	s.mu.Unlock()
-	defer s.leave(f)
-
-	tok, err := f.wait(ctx)
-	switch {
-	case err == nil:
-		return tok, nil
-	case old != nil && ctx.Err() == nil && time.Now().Before(old.expires): // it is still good
-		return old, nil
-	}
-	return nil, fmt.Errorf("bearer: getting a token: %w", err)
-}
-
-func (f *flight) wait(ctx context.Context) (*token, error) {
-	select {
-	case <-f.done:
-		return f.token, f.err
-	case <-f.ctx.Done(): // fetch may ignore its context
-		return nil, f.ctx.Err()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-}
-
-func (s *source) start() *flight {
-	f := &flight{done: make(chan struct{})}
-	f.ctx, f.cancel = context.WithTimeout(context.Background(), fetchTimeout)
-	go func() {
-		defer close(f.done)
-		f.token, f.err = s.fetchToken(f.ctx)
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.flight != f {
-			return
+	for {
+		tok, fetching, err := s.check()
+		if tok != nil || err != nil {
+			return tok, err
 		}
-		if s.flight = nil; f.err == nil {
-			f.token.replacesRefused = s.wasRefused
-			s.current, s.wasRefused = f.token, false
+		select {
+		case <-fetching.Done():
+			if errors.Is(fetching.Err(), context.DeadlineExceeded) { // fetch may ignore its context
+				return nil, fetching.Err()
+			}
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
 		}
-	}()
-	return f
+	}
 }
 
-func (s *source) leave(f *flight) {
+// check starts a fetch if one is due. It returns a valid token, or else a fetch to wait for, or else
+// the error of the last.
+func (s *source) check() (_ *token, fetching context.Context, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if f.waiters--; f.waiters == 0 {
-		f.cancel()
+	busy := s.fetching != nil && s.fetching.Err() == nil
+	if !busy && !s.backoff.active() && (s.current == nil || hasPassed(s.current.renewAt)) {
+		s.startFetch()
+		busy = true
 	}
-	if s.flight == f && f.ctx.Err() != nil {
-		s.flight = nil
+	switch {
+	case s.current != nil && !hasPassed(s.current.expires):
+		return s.current, nil, nil
+	case busy:
+		return nil, s.fetching, nil
 	}
+	return nil, nil, s.fetchErr
+}
+
+// startFetch fetches a token, whether or not anyone still waits for it: an issuer may replace its
+// refresh token with each answer, and an answer that was abandoned would lose that for good.
+func (s *source) startFetch() {
+	ctx, finish := context.WithTimeout(context.Background(), fetchTimeout)
+	s.fetching = ctx
+	go func() {
+		tok, err := s.fetchToken(ctx)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		defer finish()
+		switch {
+		case s.fetching != ctx && (err != nil || s.current != nil): // it ran late, and another has taken over
+		case err != nil:
+			s.fetchErr = err
+			s.backoff.start(firstBackoff, longestBackoff)
+		default:
+			tok.replacesRefused = s.wasRefused
+			s.current, s.wasRefused, s.backoff = tok, false, pause{}
+		}
+	}()
 }
 
 func (s *source) fetchToken(ctx context.Context) (_ *token, err error) {
@@ -129,20 +132,22 @@ func (s *source) fetchToken(ctx context.Context) (_ *token, err error) {
 	if value = strings.TrimSpace(value); value == "" || strings.ContainsFunc(value, unicode.IsControl) {
 		return nil, errors.New("fetch gave a token that is empty or has a control character")
 	}
+	if !expires.IsZero() && time.Until(expires) < shortestLife {
+		expires = time.Now().Add(assumedLife)
+	}
 	tok := &token{value: value, expires: expires}
 	if !expires.IsZero() {
-		tok.renewAt = expires.Add(-min(max(time.Until(expires)/4, 0), renewEarly))
+		tok.renewAt = expires.Add(-min(time.Until(expires)/4, renewEarly))
 	}
 	return tok, nil
 }
 
 // accepted notes an answer other than 401. again says that the request had been refused with another token.
 func (s *source) accepted(tok *token, again bool) {
-	tok.worked.Store(true)
-	if again {
+	if tok.worked.Store(true); again {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.rest = 0
+		s.rest.length = 0
 	}
 }
 
@@ -150,16 +155,14 @@ func (s *source) accepted(tok *token, again bool) {
 func (s *source) refused(tok *token, again bool) (renewed bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
 	switch {
 	case tok != s.current:
 		return true
-	case now.Before(s.restUntil):
+	case s.rest.active():
 		return false
 	case again || tok.replacesRefused && !tok.worked.Load():
 		tok.replacesRefused = false // after the rest, it is replaced like any other
-		s.rest = min(max(2*s.rest, firstRest), longestRest)
-		s.restUntil = now.Add(s.rest)
+		s.rest.start(firstRest, longestRest)
 		return false
 	}
 	s.current, s.wasRefused = nil, true

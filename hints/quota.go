@@ -19,8 +19,10 @@ type quota struct{ remaining, reset string }
 // quota is spent, it returns the soonest reset of those that give no count.
 func untilReset(resp *http.Response) (wait time.Duration, found bool) {
 	var spent, uncounted []time.Duration
+	date := resp.Header.Get("Date")
+	date = date[:min(len(date), 100)] // it is read for each quota
 	for _, q := range quotas(resp.Header) {
-		switch wait, ok := untilTime(q.reset, resp.Header.Get("Date")); {
+		switch wait, ok := untilTime(q.reset, date); {
 		case ok && isZero(q.remaining):
 			spent = append(spent, wait)
 		case ok && q.remaining == "" && resp.StatusCode == http.StatusTooManyRequests:

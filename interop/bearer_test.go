@@ -30,7 +30,7 @@ func TestClientCredentialsThroughAnUnreliableIssuer(t *testing.T) {
 	}))
 
 	config := &clientcredentials.Config{ClientID: "id", ClientSecret: "secret", TokenURL: issuer.URL, AuthStyle: oauth2.AuthStyleInHeader}
-	tokenClient := &http.Client{Transport: retry.New(issuer.Transport(), fast, retry.WithRetryRefused(503))}
+	tokenClient := &http.Client{Transport: retry.New(issuer.Transport(), fast, retry.WithRetryRefused(503)), Timeout: time.Second}
 	fetch := func(ctx context.Context) (string, time.Time, error) {
 		token, err := config.Token(context.WithValue(ctx, oauth2.HTTPClient, tokenClient))
 		if err != nil {
@@ -38,7 +38,6 @@ func TestClientCredentialsThroughAnUnreliableIssuer(t *testing.T) {
 		}
 		return token.AccessToken, token.Expiry, nil
 	}
-	// The wait lets every caller give up on the fetch that hangs, before any of them comes back to it.
 	wait := retry.WithBackoff(backoff.Config{Base: 500 * time.Millisecond})
 	client := &http.Client{Transport: retry.New(bearer.New(api.Transport(), fetch, api.URL), wait, retry.WithAttemptTimeout(time.Second))}
 

@@ -29,12 +29,12 @@ func TestHttpbinStatuses(t *testing.T) {
 
 func TestHttpbinRanges(t *testing.T) {
 	whole := retrytest.NewServer(t, httpbin.New())
-	_, want, err := fetch(http.DefaultClient, whole.URL+"/range/1000")
+	_, want, err := fetch(http.DefaultClient, whole.URL+"/range/100000")
 	require.NoError(t, err)
 
 	// httpbin's ETag has no quotes.
-	cut := retrytest.NewServer(t, retrytest.Cut(300, httpbin.New()))
-	_, got, err := fetch(retry.NewClient(fast), cut.URL+"/range/1000")
+	cut := retrytest.NewServer(t, retrytest.Cut(30_000, httpbin.New()))
+	_, got, err := fetch(retry.NewClient(fast), cut.URL+"/range/100000")
 	require.NoError(t, err)
 	assert.Equal(t, want, got)
 	assert.Len(t, cut.Requests(), 4)

@@ -49,9 +49,9 @@ func (d *Directory) Add(origins []string, ordered bool) error {
 		}
 		switch known := d.Find(u); {
 		case known != nil && known.group != g:
-			return fmt.Errorf("origin %q is in two groups", text)
+			return fmt.Errorf("origin %q is in two groups", origin.Redact(text))
 		case len(g.members) > 0 && u.Scheme != g.members[0].URL.Scheme:
-			return fmt.Errorf("origin %q would mix http and https in one group, whose members all get the same credentials", text)
+			return fmt.Errorf("origin %q would mix http and https in one group, whose members all get the same credentials", origin.Redact(text))
 		case known == nil:
 			m := &Member{URL: u, group: g}
 			g.members, d.members[origin.KeyOf(u)] = append(g.members, m), m

@@ -3,6 +3,7 @@ package origin
 import (
 	"fmt"
 	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 )
@@ -24,7 +25,7 @@ func Parse(text string) (*url.URL, error) {
 	default:
 		return &url.URL{Scheme: u.Scheme, Host: strings.TrimSuffix(strings.ToLower(u.Host), ":")}, nil
 	}
-	return nil, fmt.Errorf("bad origin %q: %s", withoutSecrets(text), problem)
+	return nil, fmt.Errorf("bad origin %q: %s", Redact(text), problem)
 }
 
 func validPort(port string) bool {
@@ -32,15 +33,15 @@ func validPort(port string) bool {
 	return port == "" || err == nil && n > 0
 }
 
-func withoutSecrets(text string) string {
-	if at := strings.LastIndex(text, "@"); at >= 0 {
-		scheme, _, hasScheme := strings.Cut(text[:at], "://")
-		if text = text[at+1:]; hasScheme {
-			text = scheme + "://" + text
-		}
+// Redact returns only the scheme, host and port of text, a URL that may be malformed: all else can
+// hold a secret. If it is unclear where a password ends and the host begins, it returns "...".
+func Redact(text string) string {
+	parts := urlParts.FindStringSubmatch(strings.TrimSpace(text))
+	if parts == nil {
+		return "..."
 	}
-	if query := strings.IndexAny(text, "?#"); query >= 0 {
-		text = text[:query+1]
-	}
-	return text
+	return parts[1] + parts[2]
 }
+
+// The groups are the scheme and the host. Between them may be a user, and after them anything but an @.
+var urlParts = regexp.MustCompile(`^([[:alpha:]]+://)?(?:[^/?#]*@)?((?:[\pL\d._-]*|\[[[:xdigit:]:.]*\])(?::\d*)?)(?:[/?#][^@]*)?$`)

@@ -71,6 +71,9 @@ func (w *Watch) Cancel() {
 	}
 }
 
+// CancelCause is like Cancel, with the error that the request should fail with.
+func (w *Watch) CancelCause(cause error) { w.cancel(cause) }
+
 // Abandon ends the limit and the context of an attempt whose outcome is no longer wanted.
 func (w *Watch) Abandon() {
 	w.Stop()

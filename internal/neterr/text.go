@@ -1,7 +1,10 @@
-package retry
+package neterr
 
 import (
+	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,7 +16,7 @@ import (
 // since the rest of an error may quote anything that a server has sent.
 var knownTexts = [...]struct {
 	prefix string
-	kind   errorKind
+	kind   Kind
 }{
 	// HTTP/1.1
 	{"http: server closed idle connection", dropped},
@@ -57,14 +60,14 @@ var knownTexts = [...]struct {
 
 	// quic-go. Its other ends of a connection wrap net.ErrClosed, and so count as dropped.
 	{"CRYPTO_ERROR 0x150 ", tlsFailure}, // 0x100 plus TLS's internal_error alert
-	{"CRYPTO_ERROR ", final},
-	{"TRANSPORT_PARAMETER_ERROR ", final},
-	{"no compatible QUIC version", final},
-	{"quic: transport closed", final},
-	{"H3_VERSION_FALLBACK", final},
-	{"H3_MESSAGE_ERROR", final},
-	{"H3_SETTINGS_ERROR", final},
-	{"H3_MISSING_SETTINGS", final},
+	{"CRYPTO_ERROR ", Final},
+	{"TRANSPORT_PARAMETER_ERROR ", Final},
+	{"no compatible QUIC version", Final},
+	{"quic: transport closed", Final},
+	{"H3_VERSION_FALLBACK", Final},
+	{"H3_MESSAGE_ERROR", Final},
+	{"H3_SETTINGS_ERROR", Final},
+	{"H3_MISSING_SETTINGS", Final},
 	{"H3_", streamReset},
 	{"H3 error (", streamReset},
 	{"connection in graceful shutdown", goingAway},
@@ -72,7 +75,7 @@ var knownTexts = [...]struct {
 }
 
 // kindByText judges the text of one error, and not of those that it wraps.
-func kindByText(text string) (_ errorKind, known bool) {
+func kindByText(text string) (_ Kind, known bool) {
 	for _, t := range knownTexts {
 		if strings.HasPrefix(text, t.prefix) {
 			return onlyIf(!refusesHTTP2(text), t.kind), true
@@ -84,7 +87,7 @@ func kindByText(text string) (_ errorKind, known bool) {
 	case isTransientReason(text):
 		return proxyFailed, true
 	}
-	return final, false
+	return Final, false
 }
 
 // refusesHTTP2 reports whether a reset or GOAWAY has one of the two codes that no retry over the
@@ -123,9 +126,35 @@ func isTransientReason(text string) bool {
 	// Apache and nginx have their own spellings: "Gateway Time-out", "Service Temporarily Unavailable".
 	text = strings.NewReplacer("-", "", "temporarily ", "").Replace(strings.ToLower(strings.TrimSpace(text)))
 	for code := http.StatusBadRequest; code <= http.StatusNetworkAuthenticationRequired; code++ {
-		if transientStatus(code) && text != "" && strings.EqualFold(text, http.StatusText(code)) {
+		if IsTransientStatus(code) && text != "" && strings.EqualFold(text, http.StatusText(code)) {
 			return true
 		}
 	}
 	return false
+}
+
+// IsStreamUnprocessed reports whether err is net/http's account of an HTTP/2 request that the server
+// has promised not to process (RFC 9113, section 8.7), and whose body it could not send again.
+func IsStreamUnprocessed(err error) bool {
+	return hasText(err, unprocessedText)
+}
+
+// IsResentInVain reports whether err is REFUSED_STREAM as net/http gives it once it has used up its own
+// eight sends.
+func IsResentInVain(err error) bool { return hasText(err, refusedText) }
+
+const refusedStream = `stream error: stream ID \d+; REFUSED_STREAM`
+
+var (
+	refusedText     = regexp.MustCompile("^" + refusedStream)
+	unprocessedText = regexp.MustCompile(`^http2: Transport: cannot retry err \[(` + refusedStream + `|http2: Transport received Server's graceful shutdown GOAWAY)`)
+)
+
+func hasText(err error, text *regexp.Regexp) bool {
+	return slices.ContainsFunc(chain(err), func(e error) bool { return text.MatchString(e.Error()) })
+}
+
+// IsNothingWritten reports whether err is from an HTTP/1.1 connection that took no byte of the request.
+func IsNothingWritten(err error) bool {
+	return slices.ContainsFunc(chain(err), func(e error) bool { return fmt.Sprintf("%T", e) == "http.nothingWrittenError" })
 }

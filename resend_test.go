@@ -1,0 +1,179 @@
+package retry_test
+
+// These tests are of the resends that net/http makes by itself, within one attempt.
+
+import (
+	"context"
+	"encoding/binary"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/retrytest"
+)
+
+// An answerFrame is what an HTTP/2 server sends once it has read a whole request.
+type answerFrame func(stream []byte) []byte
+
+func resetWith(code byte) answerFrame {
+	return func(stream []byte) []byte {
+		return append(append([]byte{0, 0, 4, rstStreamFrame, 0}, stream...), 0, 0, 0, code)
+	}
+}
+
+var (
+	answerOK answerFrame = func(stream []byte) []byte {
+		return append(append([]byte{0, 0, 1, headersFrame, 5}, stream...), 0x88)
+	}
+	answerGoAway answerFrame = func([]byte) []byte { return goAway(0, noError) }
+)
+
+// scriptedHTTP2 returns a base whose server answers request n with frame n, and a count of the requests.
+func scriptedHTTP2(t *testing.T, answers ...answerFrame) (*http.Transport, *atomic.Int32) {
+	base, requests := h2cBase(), new(atomic.Int32)
+	serve := func(conn net.Conn) {
+		defer conn.Close()
+		send := func(frame []byte) { go func() { _, _ = conn.Write(frame) }() } // a pipe has no buffer
+		_, _ = io.CopyN(io.Discard, conn, 24)                                   // the preface
+		send([]byte{0, 0, 0, 4, 0, 0, 0, 0, 0})                                 // SETTINGS
+		for frame := make([]byte, 9); ; {
+			if _, err := io.ReadFull(conn, frame); err != nil {
+				return
+			}
+			_, _ = io.CopyN(io.Discard, conn, int64(binary.BigEndian.Uint32(frame)>>8))
+			if endsRequest := frame[3] <= headersFrame && frame[4]&1 == 1; endsRequest {
+				synctest.Wait()
+				send(answers[min(int(requests.Add(1)), len(answers))-1](frame[5:]))
+			}
+		}
+	}
+	base.DialContext = func(context.Context, string, string) (net.Conn, error) {
+		client, server := net.Pipe()
+		t.Cleanup(func() { _ = client.Close() })
+		go serve(server)
+		return client, nil
+	}
+	return base, requests
+}
+
+func TestAPlainPostIsResentOnlyIfTheServerDidNothing(t *testing.T) {
+	const protocolError = 1
+	for name, tc := range map[string]struct {
+		body     string
+		first    answerFrame
+		requests int
+		want     retry.Decision
+	}{
+		"PROTOCOL_ERROR":          {"pay", resetWith(protocolError), 1, retry.NotIdempotent},
+		"REFUSED_STREAM":          {"pay", resetWith(refusedStream), 3, retry.Done},
+		"GOAWAY":                  {"pay", answerGoAway, 3, retry.Done},
+		"REFUSED_STREAM, no body": {"", resetWith(refusedStream), 3, retry.Done},
+		"GOAWAY, no body":         {"", answerGoAway, 3, retry.Done},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base, requests := scriptedHTTP2(t, tc.first, tc.first, answerOK)
+			r := do(retry.New(middleware(base), retry.WithMaxAttempts(1)), request(t.Context(), "POST", someURL, strings.NewReader(tc.body)))
+			assert.Equal(t, tc.want, r.outcome(), r.err)
+			assert.EqualValues(t, tc.requests, requests.Load())
+		})
+	}
+	bubble(t, "with no body, PROTOCOL_ERROR has a bound", func(t *testing.T) {
+		base, requests := scriptedHTTP2(t, resetWith(protocolError))
+		require.Error(t, do(retry.New(base), request(within(t, time.Hour), "POST", someURL, nil)).err)
+		assert.LessOrEqual(t, requests.Load(), int32(8))
+	})
+}
+
+func TestAServerThatRefusesEveryStreamGetsEightRequests(t *testing.T) {
+	for _, method := range []string{"PUT", "POST"} {
+		bubble(t, method, func(t *testing.T) {
+			base, requests := scriptedHTTP2(t, resetWith(refusedStream))
+			require.ErrorContains(t, do(retry.New(base), request(t.Context(), method, someURL, strings.NewReader("x"))).err, "REFUSED_STREAM")
+			assert.EqualValues(t, 8, requests.Load())
+		})
+	}
+}
+
+// A breakableConn fails every Write once it is broken, and takes no byte.
+type breakableConn struct {
+	net.Conn
+	broken *atomic.Bool
+}
+
+func (c breakableConn) Write(p []byte) (int, error) {
+	if c.broken.Swap(false) {
+		return 0, syscall.EPIPE
+	}
+	return c.Conn.Write(p)
+}
+
+func TestAPlainPostOfWhichNothingWasWrittenIsResent(t *testing.T) {
+	server, broken := serve(t, http1, hashOfBody), new(atomic.Bool)
+	server.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return breakableConn{conn, broken}, err
+	}
+	rt := retry.New(server.base)
+	get(t.Context(), rt, server.URL).requireOK(t, 1)
+	broken.Store(true)
+	requireWhole(t, hashOf(strings.NewReader("pay")), do(rt, request(t.Context(), "POST", server.URL, strings.NewReader("pay"))))
+	assert.EqualValues(t, 2, server.conns.Load())
+}
+
+func TestATransportBelowStillHasAPostsGetBody(t *testing.T) {
+	signer := retry.New(status(200), retry.WithPrepare(func(req *http.Request) error {
+		assert.NotNil(t, req.GetBody)
+		return nil
+	}))
+	do(retry.New(middleware(signer)), request(t.Context(), "POST", someURL, strings.NewReader("pay"))).requireOK(t, 1)
+}
+
+func TestAConflictThatTheWriteMayHaveCausedIsAnError(t *testing.T) {
+	for name, tc := range map[string]struct {
+		method, header string
+		first          baseFunc
+		last           int
+		isError        bool
+	}{
+		"a lost reply":                  {"PUT", "If-Match", failWith(io.EOF), 412, true},
+		"a gateway's timeout":           {"PUT", "if-none-match", status(504), 409, true},
+		"a DELETE":                      {"DELETE", "If-Unmodified-Since", status(500), 412, true},
+		"at the first attempt":          {"PUT", "If-Match", status(412), 412, false},
+		"after a 429":                   {"PUT", "If-Match", status(429), 412, false},
+		"after a status that was given": {"PUT", "If-Match", status(503), 412, false},
+		"after no connection":           {"PUT", "If-Match", refuses, 412, false},
+		"with no condition":             {"PUT", "Other", failWith(io.EOF), 409, false},
+		"a read":                        {"GET", "If-Match", failWith(io.EOF), 412, false},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			req := request(t.Context(), tc.method, someURL, nil)
+			req.Header[tc.header] = []string{"x"}
+			r := do(retry.New(newFake(tc.first, status(tc.last)), retry.WithRetryRefused(503)), req)
+			if !tc.isError {
+				require.NoError(t, r.err)
+				assert.Equal(t, tc.last, r.resp.StatusCode)
+				return
+			}
+			require.ErrorContains(t, r.err, "may have been applied")
+			assert.Equal(t, retry.NotIdempotent, r.outcome())
+			assert.False(t, retry.Retryable(req, nil, r.err))
+		})
+	}
+	t.Run("after net/http's own resend", func(t *testing.T) {
+		server := serve(t, http1, retrytest.Status(200), hangUp, retrytest.Status(412))
+		rt, req := retry.New(server.base), request(t.Context(), "PUT", server.URL, strings.NewReader("8"))
+		req.Header = http.Header{"If-Match": {`"7"`}, "Idempotency-Key": {"k"}}
+		get(t.Context(), rt, server.URL).requireOK(t, 1)
+		require.ErrorContains(t, do(rt, req).err, "1 attempt (not idempotent): status 412")
+	})
+}
