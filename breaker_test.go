@@ -78,6 +78,7 @@ func TestAnOpenCircuit(t *testing.T) {
 		rt := retry.New(base, retry.WithBreaker(), every(time.Millisecond))
 		for range 3 {
 			require.Equal(t, retry.AttemptsUsed, get(t.Context(), rt, hostA).outcome())
+			time.Sleep(time.Second)
 		}
 		r := get(t.Context(), rt, hostA)
 		assert.Equal(t, retry.CircuitOpen, r.outcome())

@@ -4,225 +4,188 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
-	"github.com/retry/retry/internal/hedge"
 	"github.com/retry/retry/internal/idemkey"
-	"github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/upstream"
+	"github.com/retry/retry/internal/upstream/health"
 )
 
-const (
-	maxCopies = 3
+const maxCopies = 3
 
-	// askAgainAfter is how soon a race looks again, if it is not yet known what is slow.
-	askAgainAfter = 100 * time.Millisecond
-)
-
-// hedges reports whether the call's attempts may be sent in several copies at once.
-func (c *call) hedges() bool {
+// mayHedge reports whether the call's next attempt may be sent in several copies at once.
+func (c *call) mayHedge() bool {
 	req := c.out.req
-	if c.t.gate.hedger == nil || c.gap != nil || !canSendUnchanged(req) || c.out.conditional || req.Header.Get("Upgrade") != "" {
-		return false
-	}
 	switch methodOf(req) {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, "QUERY":
 	case http.MethodPost:
-		if idemkey.Sends(req.Header) { // a server may refuse a key that is still in use
+		if idemkey.Sends(req.Header) || c.out.conditional { // a server may refuse a key that is still in use
 			return false
 		}
 	default:
 		return false
 	}
-	return c.plan.attemptsLeft(&c.settings) > 1 && c.out.idempotent()
+	return c.gap == nil && canReplayItself(req) && req.Header.Get("Upgrade") == "" && c.attemptsLeft() > 1 && c.out.idempotent()
 }
 
-// A race is the copies of one attempt. Only the base and the limiter run on other goroutines. All
-// else, the user's policies too, stays on the call's.
+// A race is the copies of one attempt. Only the base and the pool run on other goroutines. All else,
+// the user's policies too, stays on the call's.
 type race struct {
-	ledger *hedge.Ledger
-	began  time.Time
-
-	copies   [maxCopies]attempt
-	sent     [maxCopies]*http.Request // nil once the copy has been dealt with
+	running  []*attempt // the copies that have yet to arrive, oldest first
 	launched int
-	pending  int // copies that have yet to arrive
+	retryAt  time.Time // the end of the longest wait that a failed copy was asked for
+
+	// These have no buffer. Once over is closed, a goroutine cleans up what it would have sent.
+	permits  chan upstream.Permit
 	arrivals chan arrival
-
-	admitted    chan error // the limiter's answer for the next copy; nil unless it is being asked
-	stopLimiter func()
-	noMore      bool
-
-	serverWait time.Time // the end of the longest wait that a failed copy was asked for
+	over     <-chan struct{}
 }
 
 // An arrival is what the base made of a copy.
 type arrival struct {
-	copy     int
+	copy     *attempt
+	req      *http.Request
 	resp     *http.Response
 	err      error
 	panicked any
 }
 
-// sendHedged is send for a call that hedges. It leaves in *a the first copy that succeeds, or else the
-// last to fail. That one has been judged, and all the others have been recorded too.
-func (c *call) sendHedged(a *attempt, p pass) {
-	r := race{ledger: c.t.gate.hedger.Ledger(p.hedgeOrigin()), began: time.Now(), arrivals: make(chan arrival, maxCopies)}
-	defer c.endRace(&r)
-	r.ledger.Earn()
-	if !c.launch(&r, p) {
-		*a = r.copies[0]
+// race is send for an attempt that gets a copy each time that slow passes. It leaves in c.last the
+// first copy that succeeds, or else the last to arrive.
+func (c *call) race(slow time.Duration) {
+	raceCtx, end := context.WithCancel(context.Background())
+	r := &race{permits: make(chan upstream.Permit), arrivals: make(chan arrival), over: raceCtx.Done()}
+	defer c.abandonLosers(r)
+	defer end()
+	if first := new(c.last); !c.launch(r, first) {
+		c.last = *first
+		c.arrive(&c.last, nil)
 		return
 	}
-	slow := time.NewTimer(c.untilNextCopy(&r, 0))
-	defer slow.Stop()
+	c.last = attempt{}
+
+	timer := time.NewTimer(slow)
+	defer timer.Stop()
 	for {
 		select {
-		case <-slow.C:
-			if c.copyIsDue(&r) {
-				c.admitCopy(&r)
-			}
-			if !r.noMore {
-				slow.Reset(c.untilNextCopy(&r, time.Since(r.began)))
-			}
-		case err := <-r.admitted:
-			r.stopLimiter()
-			if r.admitted, r.noMore = nil, err != nil; err == nil {
-				c.sendCopy(&r)
+		case <-timer.C:
+			c.askForCopy(raceCtx, r)
+		case permit := <-r.permits:
+			if c.launchCopy(r, permit) && r.launched < maxCopies {
+				timer.Reset(slow)
 			}
 		case got := <-r.arrivals:
-			if c.arrive(&r, got) {
-				*a = r.copies[got.copy]
+			if c.wins(r, got) {
+				c.last = *got.copy
 				return
 			}
 		}
 	}
 }
 
-// untilNextCopy returns when to think of a copy again. A race that has been refused one asks less
-// and less often.
-func (c *call) untilNextCopy(r *race, elapsed time.Duration) time.Duration {
-	slow := c.t.gate.hedger.Slow(r.ledger)
-	switch {
-	case slow == 0:
-		slow = askAgainAfter
-	case elapsed < slow:
-		return slow - elapsed
-	}
-	return max(slow, elapsed/4)
+// askForCopy has another goroutine acquire the permit for a copy, which may wait for the limiter.
+func (c *call) askForCopy(ctx context.Context, r *race) {
+	c.askFor(upstream.Copy)
+	c.next.Tried(&r.running[len(r.running)-1].permit, false)
+	go func(pool *upstream.Pool, next upstream.Request) {
+		var permit upstream.Permit
+		if pool.Acquire(ctx, &next, &permit) != nil {
+			return
+		}
+		select {
+		case r.permits <- permit:
+		case <-r.over:
+			permit.Done(upstream.Result{Class: health.NotSent})
+		}
+	}(c.t.pool, c.next)
 }
 
-// copyIsDue reports whether the race is slow, as far as is known now, and has room for a copy.
-func (c *call) copyIsDue(r *race) bool {
-	now, slow := time.Now(), c.t.gate.hedger.Slow(r.ledger)
-	w := c.window()
-	r.noMore = r.noMore || r.launched == maxCopies || c.plan.attemptsLeft(&c.settings) <= 0 || w.gone() || w.timeLeft(now) < 0
-	return !r.noMore && r.admitted == nil && slow > 0 && now.Sub(r.began) >= slow
+// launchCopy sends a copy after the first, if the call still has an attempt and the time for it.
+func (c *call) launchCopy(r *race, permit upstream.Permit) bool {
+	a := &attempt{req: c.out.req, permit: permit}
+	c.nextKind = HedgeAttempt
+	launched := c.attemptsLeft() > 0 && !c.canceled() && c.timeLeft(time.Now()) >= 0 && c.out.reserveBody() && c.launch(r, a)
+	if c.nextKind = RetryAttempt; !launched {
+		a.abandon(health.NotSent)
+	}
+	return launched
 }
 
-// admitCopy sends a copy if the origin can afford it, once the limiter agrees.
-func (c *call) admitCopy(r *race) {
-	if !r.ledger.TakeCopy(time.Now()) {
-		return
-	}
-	limiter := c.t.gate.limiter
-	if limiter == nil {
-		c.sendCopy(r)
-		return
-	}
-	ctx, stop := context.WithCancel(c.caller.ctx)
-	admitted := make(chan error, 1)
-	r.admitted, r.stopLimiter = admitted, stop
-	go func() { admitted <- limiter.Wait(ctx) }()
-}
-
-func (c *call) sendCopy(r *race) {
-	last := &r.copies[r.launched-1]
-	if c.route.InGroup() && r.sent[r.launched-1] != nil {
-		c.route.Visit(last.pass.member, time.Time{}, false)
-	}
-	next, up := c.nextStop(last, time.Now())
-	if up && next.asked.length <= 0 && !c.t.gate.holdsFirstAttempts(next.pass.origin) {
-		r.noMore = !c.out.reserveBody() || !c.launch(r, next.pass)
-	}
-}
-
-// launch sends a copy on another goroutine. It returns false if the caller's own code failed.
-func (c *call) launch(r *race, p pass) bool {
-	i := r.launched
-	a := &r.copies[i]
-	*a = attempt{req: c.out.req, pass: p, raced: true}
+// launch sends a on another goroutine. It returns false if the caller's own code failed.
+func (c *call) launch(r *race, a *attempt) bool {
+	a.raced = true
+	r.running = append(r.running, a) // before the caller's code can panic
 	req := c.build(a)
 	if req == nil {
+		r.running = r.running[:len(r.running)-1]
 		return false
 	}
-	c.depart(a, i > 0)
-	r.sent[i] = req
+	c.depart(a)
 	r.launched++
-	r.pending++
-	go roundTrip(c.t.base, req, i, r.arrivals)
+
+	base, watch, stall, buffers, size := c.t.base, a.watch, c.settings.stallTimeout, c.buffersResponses(), c.settings.responseBuffer
+	go func() {
+		got := arrival{copy: a, req: req, err: errBaseExited}
+		defer func() {
+			got.panicked = recover()
+			r.deliver(got)
+		}()
+		got.resp, got.err = exchange(base, req, true, watch, stall)
+		// Buffer here, or a body that stalls would keep the call from hearing the other copies.
+		if buffers && got.err == nil && got.resp.StatusCode < http.StatusBadRequest {
+			_ = buffer(got.resp, size) // classify meets the error again
+		}
+	}()
 	return true
 }
 
-func roundTrip(base http.RoundTripper, req *http.Request, i int, arrivals chan<- arrival) {
-	got := arrival{copy: i, err: errors.New("retry: the base transport ended its goroutine")}
-	defer func() {
-		got.panicked = recover()
-		arrivals <- got
-	}()
-	got.resp, got.err = base.RoundTrip(req)
+var errBaseExited = errors.New("retry: the base transport ended its goroutine")
+
+func (r *race) deliver(got arrival) {
+	select {
+	case r.arrivals <- got:
+	case <-r.over:
+		if got.resp != nil {
+			_ = got.resp.Body.Close()
+		}
+	}
 }
 
-// arrive judges a copy, and reports whether that ends the race.
-func (c *call) arrive(r *race, got arrival) (over bool) {
-	a := &r.copies[got.copy]
-	if r.pending--; got.panicked != nil {
+// wins takes in a copy that has arrived, and reports whether that ends the race.
+func (c *call) wins(r *race, got arrival) bool {
+	if got.panicked != nil {
 		panic(got.panicked) // on the caller's goroutine, as it would be with no hedging
 	}
-	c.receive(a, r.sent[got.copy], got.resp, got.err)
-	a.verdict, a.judged = c.judge(a), true
-	r.sent[got.copy] = nil
+	a, place := got.copy, slices.Index(r.running, got.copy)
+	a.resp, a.err = got.resp, got.err
+	c.arrive(a, got.req)
+	r.running = slices.Delete(r.running, place, place+1)
+
+	if end := a.ended.Add(a.serverWait.length); a.serverWait.given && end.After(r.retryAt) {
+		r.retryAt = end
+	}
 	switch {
-	case a.verdict == Done:
-		r.ledger.Served(time.Since(r.began))
-		return true
-	case r.pending == 0:
-		if wait := r.serverWait.Sub(a.ended); a.verdict == proceed && !c.route.InGroup() && wait > a.serverWait.length {
-			a.serverWait = serverWait{length: wait, given: true}
+	case a.decision == Done:
+		for _, earlier := range r.running[:place] {
+			earlier.class = health.Outrun
 		}
 		return true
+	case len(r.running) > 0:
+		c.noteCopy(a)
+		a.discard()
+		return false
+	case a.decision == Retrying && r.retryAt.After(a.ended):
+		a.serverWait = serverWait{r.retryAt.Sub(a.ended), true}
 	}
-	if until := a.ended.Add(a.serverWait.length); a.serverWait.given && until.After(r.serverWait) {
-		r.serverWait = until
-	}
-	c.record(a, a.verdict)
-	c.noteCopy(a)
-	a.discard()
-	return false
+	return true
 }
 
-// endRace cancels the copies that are still under way, and closes whatever they come back with.
-func (c *call) endRace(r *race) {
-	if r.admitted != nil {
-		r.stopLimiter()
-	}
-	for i, req := range r.sent {
-		if a := &r.copies[i]; req != nil {
-			a.watch.Abandon()
-			a.noteArrival()
-			c.noteCopy(a)
-			a.discard()
-			c.t.gate.ended(&a.pass, origin.Abandoned)
-		}
-	}
-	if r.pending > 0 {
-		go closeLosers(r.arrivals, r.pending)
-	}
-}
-
-func closeLosers(arrivals <-chan arrival, n int) {
-	for range n {
-		if resp := (<-arrivals).resp; resp != nil && resp.Body != nil {
-			_ = resp.Body.Close()
-		}
+// abandonLosers cancels the copies that are still under way.
+func (c *call) abandonLosers(r *race) {
+	for _, a := range r.running {
+		a.closeAccount()
+		c.noteCopy(a)
+		a.abandon(max(a.class, health.Canceled))
 	}
 }

@@ -57,7 +57,7 @@ func redirectsTo(req *http.Request) (redirects []*http.Response, traced bool) {
 // originalOf returns the request that resp answers, as it was before a group, WithPrepare or a
 // transport below edited it.
 func originalOf(resp *http.Response) *http.Request {
-	return cmp.Or(markOf(resp.Request.Context()).original, resp.Request)
+	return cmp.Or(callContextOf(resp.Request.Context()).original, resp.Request)
 }
 
 // hasLeftOrigin reports whether req, or a redirect on the way to it, goes elsewhere than to the origin
@@ -70,9 +70,8 @@ func (t *Transport) hasLeftOrigin(req *http.Request) bool {
 	home := originalOf(redirects[0]).URL
 	secured := &url.URL{Scheme: "https", Host: strings.TrimSuffix(home.Host, ":80")}
 	isAway := func(u *url.URL) bool {
-		member := t.gate.groups.Find(home)
 		upgraded := home.Scheme == "http" && origin.KeyOf(u) == origin.KeyOf(secured)
-		return origin.KeyOf(u) != origin.KeyOf(home) && !upgraded && (member == nil || !member.SharesGroupWith(t.gate.groups.Find(u)))
+		return origin.KeyOf(u) != origin.KeyOf(home) && !upgraded && !t.pool.SameGroup(home, u)
 	}
 	return isAway(req.URL) || slices.ContainsFunc(redirects, func(resp *http.Response) bool { return isAway(originalOf(resp).URL) })
 }
@@ -108,4 +107,14 @@ func withoutQuery(u *url.URL) string {
 	bare := *u
 	bare.RawQuery, bare.ForceQuery, bare.Fragment = "", false, ""
 	return bare.String()
+}
+
+// noteRedirect tells the pool which member of the call's group has redirected it.
+func (c *call) noteRedirect(redirect *http.Response) {
+	if redirect == nil || redirect.Request == nil || redirect.Request.URL == nil || !c.next.InGroup() {
+		return
+	}
+	// http.Client took a relative Location to mean the member that it had addressed, not the one that answered.
+	location, err := url.Parse(redirect.Header.Get("Location"))
+	c.t.pool.Redirected(&c.next, redirect.Request.URL, err != nil || location.Host != "")
 }

@@ -4,7 +4,6 @@ import (
 	"math"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -16,17 +15,17 @@ import (
 // one, so that a wrong clock does no harm; a past date gives zero. Of several values the longest
 // counts. A wait too long for a Duration gives the longest Duration.
 func RetryAfter(resp *http.Response) (time.Duration, bool) { //nolint:revive // named for the header
-	if resp == nil {
+	if resp == nil || resp.Header["Retry-After"] == nil {
 		return 0, false
 	}
-	longest, found, now := time.Duration(0), false, sync.OnceValue(func() time.Time { return dated(resp.Header) })
+	longest, found, now := time.Duration(0), false, dated(resp.Header)
 	for _, line := range resp.Header["Retry-After"] {
 		// A proxy may have joined lines with commas. Splitting also parts a date from its weekday.
 		for value := range strings.SplitSeq(line, ",") {
 			if wait, ok := parseSeconds(value); ok {
 				longest, found = max(longest, wait), true
 			} else if date, ok := parseDate(value); ok {
-				longest, found = max(longest, date.Sub(now())), true
+				longest, found = max(longest, date.Sub(now)), true
 			}
 		}
 	}
@@ -73,4 +72,23 @@ func parseDate(s string) (time.Time, bool) {
 		}
 	}
 	return time.Time{}, false
+}
+
+// A serverWait is a Retry-After. The zero value means that the server asked for none.
+type serverWait struct {
+	length time.Duration
+	given  bool
+}
+
+// serverWait returns the wait that resp asks for, by the call's policy.
+func (s *settings) serverWait(resp *http.Response) serverWait {
+	policy := s.retryAfter
+	if policy == nil {
+		policy = RetryAfter
+	}
+	length, given := policy(resp)
+	if !given {
+		return serverWait{}
+	}
+	return serverWait{max(length, 0), true}
 }

@@ -211,7 +211,7 @@ func TestAResponseThatWasReadAheadIsReturnedWhole(t *testing.T) {
 				time.Sleep(time.Hour) // until the call has given up
 				flush(w, content[size/2:])
 			}))
-			r := get(t.Context(), retry.New(server.Transport(), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
+			r := get(t.Context(), retry.New(server.Transport(), every(100*time.Millisecond), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
 			assert.Equal(t, retry.OverBudget, r.outcome())
 			requireWhole(t, content, r)
 		})

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/retry/retry/internal/neterr"
 	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/resend"
 )
@@ -85,7 +86,7 @@ func (t *transport) send(req *http.Request, body io.ReadCloser, again bool) (_ *
 	tok, err := t.tokens.get(req.Context())
 	if err != nil {
 		closeBody(body)
-		return nil, false, fmt.Errorf("bearer: getting a token: %w", err)
+		return nil, false, &neterr.NotSent{Err: fmt.Errorf("bearer: getting a token: %w", err)}
 	}
 	signed := req.WithContext(req.Context()) // unlike Clone, this shares a Trailer that is still being filled in
 	signed.Body, signed.Header = body, make(http.Header, len(req.Header)+1)

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 // A courier does the schedule's jobs: it sends a message, stores its fate, and tells the observers.
@@ -83,7 +81,7 @@ func (c *courier) do(ctx context.Context, j job) error {
 	if err := c.markSending(true); err != nil || ctx.Err() != nil {
 		return err
 	}
-	st.enqueued, st.unanswered = moment.Earlier(st.enqueued, time.Now().Round(0)), st.unanswered || j.unanswered
+	st.enqueued, st.unanswered = earlier(st.enqueued, time.Now().Round(0)), st.unanswered || j.unanswered
 	return c.sender.send(ctx, m, then)
 }
 

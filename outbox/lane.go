@@ -2,8 +2,6 @@ package outbox
 
 import (
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 const (
@@ -89,9 +87,9 @@ func (l *lane) change(c *chain, now time.Time, edit func()) {
 		return
 	}
 	if c.passing = c.passing && c.entries[0].refused(); wasRanked {
-		now = moment.Earlier(now, c.due)
+		now = earlier(now, c.due)
 	}
-	c.due = moment.Later(now, moment.Later(c.pause.end(), l.waitEnd(c.current())))
+	c.due = later(now, later(c.pause.end(), l.waitEnd(c.current())))
 	_, c.deadline = l.nextToExpire(c)
 	l.ready.set(c, c.yield == 0)
 	l.yielding.set(c, c.yield != 0)
@@ -137,7 +135,7 @@ func (l *lane) next(now time.Time) (_ *chain, at time.Time, expire bool) {
 		return nil, time.Time{}, false
 	}
 	c, at := l.nextToSend(now)
-	if c == nil || !oldest.deadline.After(moment.Later(at, now)) {
+	if c == nil || !oldest.deadline.After(later(at, now)) {
 		return oldest, oldest.deadline, true
 	}
 	return c, at, false
@@ -147,16 +145,16 @@ func (l *lane) nextToSend(now time.Time) (c *chain, at time.Time) {
 	if l.busy > 0 && (l.hold.tries > 0 || l.rejections >= rejectionsBeforePause) {
 		return nil, at // one attempt is enough to find out
 	}
-	opens := moment.Later(l.hold.end(), l.pause.end())
+	opens := later(l.hold.end(), l.pause.end())
 	if c = l.ready.first(); c != nil {
-		at = moment.Later(opens, c.due)
+		at = later(opens, c.due)
 	}
 	if y := l.yielding.first(); y != nil {
-		yieldAt := moment.Later(opens, y.due)
-		if l.busyAndReady > 0 || c != nil && !at.After(moment.Later(yieldAt, now)) {
-			yieldAt = moment.Later(yieldAt, y.due.Add(y.yield))
+		yieldAt := later(opens, y.due)
+		if l.busyAndReady > 0 || c != nil && !at.After(later(yieldAt, now)) {
+			yieldAt = later(yieldAt, y.due.Add(y.yield))
 		}
-		if c == nil || yieldAt.Before(moment.Later(at, now)) {
+		if c == nil || yieldAt.Before(later(at, now)) {
 			return y, yieldAt
 		}
 	}

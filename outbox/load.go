@@ -5,8 +5,6 @@ import (
 	"errors"
 	"iter"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 // load fills a schedule from the file. On the way it mends what damage or a clock that has jumped
@@ -114,7 +112,7 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 		}
 	}
 	if !isDead {
-		st.wait.start, st.refusedSince = moment.Earlier(st.wait.start, v.now), moment.Earlier(st.refusedSince, v.now)
+		st.wait.start, st.refusedSince = earlier(st.wait.start, v.now), earlier(st.refusedSince, v.now)
 		if st.enqueued.After(v.now) && !v.into.has(st) { // those behind it start their TTL when their turn comes
 			st.enqueued = v.now
 		}
@@ -127,7 +125,7 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 
 func (v *survey) checkHold(key []byte, stored hold) {
 	h := stored
-	h.asked.start, h.offline.start = moment.Earlier(h.asked.start, v.now), moment.Earlier(h.offline.start, v.now)
+	h.asked.start, h.offline.start = earlier(h.asked.start, v.now), earlier(h.offline.start, v.now)
 	if len(key) != len(origin{}) || !v.into.restoreHold(origin(key), h, v.now) {
 		v.drop(holdsBucket, key)
 	} else if to := origin(key); h != stored {

@@ -4,8 +4,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 // A schedule knows which pending message is to be tried when. It holds a few words for each, and
@@ -48,7 +46,7 @@ func (s *schedule) rank(l *lane, now time.Time) {
 	c, at, _ := l.next(now)
 	l.due = at
 	s.byDue.set(l, c != nil)
-	if len(l.chains) == 0 && !moment.Later(l.hold.end(), l.pause.end()).After(now) {
+	if len(l.chains) == 0 && !later(l.hold.end(), l.pause.end()).After(now) {
 		delete(s.lanes, l.to)
 	}
 }
@@ -183,7 +181,7 @@ func (s *schedule) settle(j job, f fate) {
 		var e *entry
 		if i, found := j.chain.find(j.id); found {
 			e = j.chain.entries[i]
-			e.enqueued = moment.Earlier(e.enqueued, now) // in case the clock has jumped back
+			e.enqueued = earlier(e.enqueued, now) // in case the clock has jumped back
 			s.byAge.set(e, true)
 		}
 		l.learn(j, e, f, now)

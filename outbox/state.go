@@ -3,8 +3,6 @@ package outbox
 import (
 	"crypto/sha256"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 // An orderKey is the hash of what WithOrdering gave. The zero key is that of messages stored without it.
@@ -88,7 +86,7 @@ func (st state) describe(m Message, h hold) Message {
 	m.Enqueued, m.Attempts, m.Reason = st.enqueued, st.attempts, st.reason
 	m.LastStatus, m.LastError, m.LastBody = st.lastStatus, st.lastError, st.lastBody
 	if st.reason == 0 {
-		m.Due = moment.Later(st.wait.end(), h.end()).Round(0)
+		m.Due = later(st.wait.end(), h.end()).Round(0)
 	}
 	return m
 }
@@ -127,7 +125,7 @@ func (h hold) remembersLongWait(now time.Time) bool {
 	return h.asked.length > longestHold && now.Sub(h.asked.start) < min(h.asked.length, 24*time.Hour)
 }
 
-func (h hold) end() time.Time { return moment.Later(h.askedEnd(), h.offline.end()) }
+func (h hold) end() time.Time { return later(h.askedEnd(), h.offline.end()) }
 
 func (h hold) encode() []byte {
 	return seal(appendInts(nil, timeInt(h.asked.start), int64(h.asked.length), timeInt(h.offline.start), int64(h.offline.length), int64(h.tries)))

@@ -167,3 +167,10 @@ func IsTimeout(err error) bool {
 	var t interface{ Timeout() bool }
 	return errors.As(err, &t) && t.Timeout() || errors.Is(err, context.DeadlineExceeded)
 }
+
+// A NotSent is an error from a transport that failed before it passed the request on, as for want of a
+// token. It says nothing of the request's server.
+type NotSent struct{ Err error }
+
+func (e *NotSent) Error() string { return e.Err.Error() }
+func (e *NotSent) Unwrap() error { return e.Err }

@@ -13,7 +13,7 @@ type Key uint64
 
 var seed = maphash.MakeSeed()
 
-// KeyOf returns the Key of u's origin. It does not allocate for a name that DNS allows.
+// KeyOf returns the Key of u's origin. It does not allocate.
 func KeyOf(u *url.URL) Key {
 	host := strings.TrimSuffix(u.Host, ":")
 	switch {
@@ -22,11 +22,21 @@ func KeyOf(u *url.URL) Key {
 	case strings.EqualFold(u.Scheme, "http"):
 		host = strings.TrimSuffix(host, ":80")
 	}
-	name := append(append(append(make([]byte, 0, 288), u.Scheme...), '/'), host...)
-	for i, c := range name {
-		if 'A' <= c && c <= 'Z' {
-			name[i] += 'a' - 'A'
+	return Key(hashLower(host) + 31*hashLower(u.Scheme))
+}
+
+// hashLower returns the hash of s with its ASCII letters in lower case. It works on a small piece at
+// a time, since a call that waits keeps the largest stack that it has needed.
+func hashLower(s string) (sum uint64) {
+	var piece [32]byte
+	for len(s) > 0 {
+		n := copy(piece[:], s)
+		for i, c := range piece[:n] {
+			if 'A' <= c && c <= 'Z' {
+				piece[i] += 'a' - 'A'
+			}
 		}
+		sum, s = 33*sum+maphash.Bytes(seed, piece[:n]), s[n:]
 	}
-	return Key(maphash.Bytes(seed, name))
+	return sum
 }

@@ -74,6 +74,13 @@ func (b *Body) StartFill(n int64) <-chan struct{} {
 	return done
 }
 
+// Progress reports whether a Read of the source is under way, and whether the source has ended.
+func (b *Body) Progress() (reading, ended bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.reading, b.err != nil
+}
+
 // Peek is like Fill, but once the peek deadline has passed it returns what it has.
 func (b *Body) Peek(n int64) []byte {
 	b.mu.Lock()

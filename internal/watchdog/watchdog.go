@@ -16,7 +16,7 @@ var (
 	ErrStall   error = timeoutError("response body stalled")
 )
 
-// ErrAbandoned is the cause that Abandon gives. Another request can fail with it: over HTTP/1.1,
+// ErrAbandoned is the cause for an attempt whose outcome is no longer wanted. Another request can fail with it: over HTTP/1.1,
 // net/http may close a canceled request's connection just after it has handed that to the next.
 var ErrAbandoned = errors.New("the connection was closed for another request")
 
@@ -64,28 +64,19 @@ func (w *Watch) Stop() (expired bool) {
 	return expired
 }
 
-// Cancel ends the attempt's context. It is safe for concurrent use.
-func (w *Watch) Cancel() {
+// Cancel ends the attempt's context, with a cause that may be nil. It is safe for concurrent use.
+func (w *Watch) Cancel(cause error) {
 	if w != nil {
-		w.cancel(nil)
+		w.cancel(cause)
 	}
-}
-
-// CancelCause is like Cancel, with the error that the request should fail with.
-func (w *Watch) CancelCause(cause error) { w.cancel(cause) }
-
-// Abandon ends the limit and the context of an attempt whose outcome is no longer wanted.
-func (w *Watch) Abandon() {
-	w.Stop()
-	w.cancel(ErrAbandoned)
 }
 
 // Guard ties the attempt's context to the body of resp, which may be nil: closing the body ends
 // the context. If stall is positive, a Read that waits that long fails with ErrStall.
 func (w *Watch) Guard(resp *http.Response, stall time.Duration) {
 	// After a 101 net/http has let go of the connection, and the body must stay writable.
-	if resp == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
-		w.cancel(nil)
+	if w == nil || resp == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+		w.Cancel(nil)
 		return
 	}
 	resp.Body = &body{src: resp.Body, watch: w, stall: stall}
@@ -129,8 +120,8 @@ func (b *body) Close() error {
 	}
 	// Some bodies, such as net/http's gzip reader, cannot be closed until their Read has returned.
 	if b.reading.Load() {
-		b.watch.Cancel()
+		b.watch.Cancel(nil)
 	}
-	defer b.watch.Cancel()
+	defer b.watch.Cancel(nil)
 	return b.src.Close()
 }

@@ -1,10 +1,12 @@
-package origin
+package line
 
 import (
 	"math"
 	"net/url"
 	"sync"
 	"sync/atomic"
+
+	"github.com/retry/retry/internal/origin"
 )
 
 // A key can stand only in the ways of its own set, as in a processor's cache.
@@ -20,7 +22,7 @@ type Table[V any] struct {
 
 // An Entry is one origin's place in a Table.
 type Entry[V any] struct {
-	key   Key
+	key   origin.Key
 	Value V
 }
 
@@ -32,10 +34,10 @@ func (t *Table[V]) Get(u *url.URL) *Entry[V] {
 	if t.Empty() {
 		return nil
 	}
-	return t.find(KeyOf(u))
+	return t.find(origin.KeyOf(u))
 }
 
-func (t *Table[V]) find(key Key) *Entry[V] {
+func (t *Table[V]) find(key origin.Key) *Entry[V] {
 	set := &t.slots.Load()[key%sets]
 	for i := range set {
 		if e := set[i].Load(); e != nil && e.key == key {
@@ -48,7 +50,7 @@ func (t *Table[V]) find(key Key) *Entry[V] {
 // Add returns the entry of u's origin, which starts as a zero V. If there is no room for a new
 // one, it takes the place of the neighbour that has the least worth.
 func (t *Table[V]) Add(u *url.URL, worth func(*V) float64) *Entry[V] {
-	key := KeyOf(u)
+	key := origin.KeyOf(u)
 	if !t.Empty() {
 		if e := t.find(key); e != nil {
 			return e

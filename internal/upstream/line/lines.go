@@ -8,8 +8,6 @@ package line
 import (
 	"net/url"
 	"time"
-
-	"github.com/retry/retry/internal/origin"
 )
 
 // Rules say what the lines of one Transport do. With neither Paces nor Pauses, only calls that were
@@ -29,7 +27,7 @@ func (r *Rules) Learns() bool { return r.Paces || !r.Pauses }
 // Lines holds the line of each origin. It is safe for concurrent use, once Rules has been set.
 type Lines struct {
 	Rules
-	table origin.Table[line]
+	table Table[line]
 }
 
 // Idle reports whether no origin has a line.
@@ -145,7 +143,7 @@ func (ls *Lines) open(u *url.URL, now time.Time) *line {
 }
 
 // lock locks e's line and reports true, unless open has yet to start that line.
-func (ls *Lines) lock(e *origin.Entry[line]) bool {
+func (ls *Lines) lock(e *Entry[line]) bool {
 	e.Value.mu.Lock()
 	if e.Value.rules == nil {
 		e.Value.mu.Unlock()

@@ -1,5 +1,4 @@
-// Package moment has min and max for times, which the built-in ones do not take.
-package moment
+package line
 
 import "time"
 

@@ -6,8 +6,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 const (
@@ -80,7 +78,7 @@ func (l *line) worth(now time.Time) float64 {
 func (l *line) forgetIfUnneeded(now time.Time) bool {
 	l.countAccepts(now)
 	if !l.forgotten && l.members() == 0 && !l.heldUntil.After(now) {
-		quiet := now.Sub(moment.Later(l.lastRefusal, l.heldUntil)) >= forgetAfter
+		quiet := now.Sub(Later(l.lastRefusal, l.heldUntil)) >= forgetAfter
 		if l.forgotten = quiet || l.acceptsInARow >= forgetAfterAccepts || !l.pace.begun; l.forgotten {
 			l.remove()
 		}
@@ -137,7 +135,7 @@ func (l *line) join(terms Terms, now time.Time) *Ticket {
 	l.issued++
 	t := &Ticket{Terms: terms, line: l, number: l.issued, joined: now, stride: l.stride(terms), decided: make(chan struct{})}
 	t.punctual = l.members() == 0 && !t.NotBefore.IsZero()
-	t.NotBefore = moment.Later(t.NotBefore, now)
+	t.NotBefore = Later(t.NotBefore, now)
 	if verdict := l.prospects(t, l.ready.Len(), now); verdict != waiting {
 		l.decide(t, verdict, now)
 		return t
@@ -210,7 +208,7 @@ func (l *line) giveTurns(now time.Time) (next time.Time) {
 		t := l.ready.first()
 		due := l.heldUntil
 		if !t.punctual {
-			due = moment.Later(due, l.lastTurn.Add(l.gap(t, now)))
+			due = Later(due, l.lastTurn.Add(l.gap(t, now)))
 		}
 		if due.After(now) {
 			return due

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/retry/retry/internal/moment"
 )
 
 const (
@@ -55,7 +53,7 @@ func (l *line) rate(now time.Time) float64 {
 }
 
 func (l *line) bearableRate(now time.Time) float64 {
-	if now.Sub(moment.Later(l.patience.lastAccept, l.patience.began)) > hopeFor {
+	if now.Sub(Later(l.patience.lastAccept, l.patience.began)) > hopeFor {
 		return 0
 	}
 	return max(gentleRate, l.pace.throughput)
@@ -66,18 +64,18 @@ func (l *line) limit(t *Ticket) time.Time {
 	if !l.pace.begun {
 		return l.callersLimit(t) // only a hold counts against Patience; see prospects
 	}
-	return moment.Earlier(l.callersLimit(t), l.patienceLimit(t))
+	return Earlier(l.callersLimit(t), l.patienceLimit(t))
 }
 
 // patienceLimit returns when the line will have added t's Patience to its wait.
 func (l *line) patienceLimit(t *Ticket) time.Time {
 	from := t.NotBefore
 	if l.rules.Paces {
-		from = moment.Later(from, l.patience.firstHoldEnd)
+		from = Later(from, l.patience.firstHoldEnd)
 	}
 	if l.waitsWhileAccepted() {
 		// A quota for each minute accepts nothing for almost that long, and then the line has to find that out.
-		from = moment.Later(from, l.patience.lastAccept.Add(t.Patience/4))
+		from = Later(from, l.patience.lastAccept.Add(t.Patience/4))
 	}
 	return from.Add(t.Patience)
 }
@@ -95,8 +93,8 @@ func (l *line) callersLimit(t *Ticket) time.Time {
 	if t.Deadline.IsZero() {
 		return t.Latest
 	}
-	half := t.Deadline.Sub(moment.Later(t.NotBefore, l.heldUntil)) / 2
-	return moment.Earlier(t.Latest, t.Deadline.Add(-min(half, max(time.Second, 2*l.pace.acceptTakes))))
+	half := t.Deadline.Sub(Later(t.NotBefore, l.heldUntil)) / 2
+	return Earlier(t.Latest, t.Deadline.Add(-min(half, max(time.Second, 2*l.pace.acceptTakes))))
 }
 
 // prospects returns waiting if t, with so many ahead of it, may yet get its turn in time.
@@ -105,7 +103,7 @@ func (l *line) prospects(t *Ticket, ahead int, now time.Time) Verdict {
 	if l.rules.Paces {
 		heldFrom = now
 	}
-	if l.heldUntil.After(moment.Later(now, t.NotBefore)) && (l.heldUntil.After(l.limit(t)) || l.heldUntil.Sub(heldFrom) > t.Patience) {
+	if l.heldUntil.After(Later(now, t.NotBefore)) && (l.heldUntil.After(l.limit(t)) || l.heldUntil.Sub(heldFrom) > t.Patience) {
 		return TooSlow
 	}
 	if ahead > 0 && l.soonestTurn(ahead, now).After(l.firmLimit(t)) {
@@ -124,7 +122,7 @@ func (l *line) soonestTurn(ahead int, now time.Time) time.Time {
 	if !l.rules.Paces || l.acceptsInARow == 0 {
 		rate = max(rate, gentleRate, l.pace.throughput)
 	}
-	return moment.Later(now, l.heldUntil).Add(time.Duration(float64(ahead) / (optimism * rate) * float64(time.Second)))
+	return Later(now, l.heldUntil).Add(time.Duration(float64(ahead) / (optimism * rate) * float64(time.Second)))
 }
 
 func (l *line) whySlow() Verdict {

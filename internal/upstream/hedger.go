@@ -1,0 +1,82 @@
+package upstream
+
+import (
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// An attempt is slow once it has taken 1.5 times as long as nine in ten of the latest did.
+	samples, samplesPerUpdate = 128, 16
+	slowShare, slowFactor     = 0.9, 1.5
+	leastSlow                 = 5 * time.Millisecond // below this, the scheduler's delays would be hedged
+
+	// Each attempt earns a share of a copy.
+	copiesPerAttempt        = 0.05
+	startCopies, mostCopies = 10, 100
+
+	quietAfterRefusal = 10 * time.Second // no copy goes for so long after a request for fewer requests
+)
+
+// A hedger learns when an attempt at one group is slow, and rations the copies of such attempts.
+type hedger struct {
+	fixed time.Duration // zero if it is to learn what is slow
+
+	mu         sync.Mutex
+	copies     float64 // that may be sent
+	quietUntil time.Time
+
+	latencies [samples]time.Duration
+	count     int
+	learned   time.Duration // zero until there are enough latencies
+}
+
+// slowAfter returns the time after which an attempt is slow, or zero if that is not known yet.
+func (h *hedger) slowAfter() time.Duration {
+	if h.fixed > 0 {
+		return h.fixed
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.learned
+}
+
+// earn counts an attempt that is not a copy.
+func (h *hedger) earn() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.copies = min(h.copies+copiesPerAttempt, mostCopies)
+}
+
+// takeCopy reports whether a copy may be sent, and counts it if so.
+func (h *hedger) takeCopy(now time.Time) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.copies < 1 || now.Before(h.quietUntil) {
+		return false
+	}
+	h.copies--
+	return true
+}
+
+// served takes in how long a good answer took.
+func (h *hedger) served(took time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.latencies[h.count%samples] = took
+	if h.count++; h.count%samplesPerUpdate != 0 {
+		return
+	}
+	all := h.latencies
+	sorted := all[:min(h.count, samples)]
+	slices.Sort(sorted)
+	h.learned = max(time.Duration(slowFactor*float64(sorted[int(slowShare*float64(len(sorted)))])), leastSlow)
+}
+
+// refused notes that the group has asked for fewer requests.
+func (h *hedger) refused(now time.Time) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.quietUntil = now.Add(quietAfterRefusal)
+}

@@ -1,0 +1,113 @@
+package upstream
+
+import (
+	"net/url"
+	"time"
+
+	"github.com/retry/retry/internal/upstream/health"
+	"github.com/retry/retry/internal/upstream/line"
+)
+
+// A Permit is leave to send one attempt.
+type Permit struct {
+	Host      string        // of the member that the attempt must go to; empty outside a group
+	Reconnect bool          // the attempt's connection should not be used again
+	Waited    time.Duration // how long Acquire held the call back; it is set even if Acquire failed
+
+	pool     *Pool // nil for the zero Permit
+	kind     Kind
+	url      *url.URL  // the origin that it is for
+	sentTo   *url.URL  // the one whose budget it counts for
+	endpoint *endpoint // nil if nothing was known of the origin
+	lease    health.Lease[*endpoint]
+	paid     *bucket // nil if it cost no token
+	free     bool
+	turn     line.Turn
+	sent     time.Time // zero if there is no endpoint
+	done     bool
+}
+
+// A Result is what came of an attempt.
+type Result struct {
+	Class   health.Class
+	RetryAt time.Time // the end of the wait that the server asked for; zero if it asked for none
+	SentTo  *url.URL  // where the attempt went, if the caller's hook changed that; may be nil
+}
+
+// reset makes p a permit for r that holds nothing yet.
+func (p *Permit) reset(pool *Pool, r *Request) {
+	waited := p.Waited
+	*p = Permit{}
+	p.Waited, p.pool, p.kind, p.url, p.sentTo = waited, pool, r.Kind, r.url, r.sentTo
+}
+
+func (p *Permit) assign(lease health.Lease[*endpoint]) {
+	p.lease, p.endpoint, p.Reconnect = lease, lease.Member.Value, lease.Reconnect
+	if p.endpoint.group.size > 0 {
+		p.url, p.sentTo, p.Host = p.endpoint.url, p.endpoint.url, p.endpoint.url.Host
+	}
+}
+
+func (p *Permit) depart() {
+	if p.endpoint == nil {
+		return
+	}
+	p.sent = time.Now()
+	if hedger := p.endpoint.group.hedger; hedger != nil && p.kind != Copy {
+		hedger.earn()
+	}
+}
+
+// SlowAfter returns the time after which the attempt is worth a hedged copy, or zero if it never is.
+func (p *Permit) SlowAfter() time.Duration {
+	if p.endpoint == nil || p.endpoint.group.hedger == nil {
+		return 0
+	}
+	return p.endpoint.group.hedger.slowAfter()
+}
+
+// Done reports what came of the attempt, and gives back what the permit held. Only the first report
+// counts, but for a Cut, which follows that of the response whose body was cut.
+func (p *Permit) Done(r Result) {
+	if p.pool == nil || p.done && r.Class != health.Cut {
+		return
+	}
+	p.done = true
+	succeeded := r.Class == health.Served || r.Class == health.Rejected
+	failed := !succeeded && r.Class != health.NotSent && r.Class != health.Canceled && r.Class != health.Outrun
+	if r.SentTo != nil && p.Host == "" {
+		p.sentTo = r.SentTo
+	}
+	if p.paid != nil {
+		p.paid.settle(succeeded || r.Class == health.NotSent)
+		p.paid = nil
+	}
+
+	if succeeded {
+		p.pool.credit(p.sentTo)
+	}
+	if failed || p.endpoint != nil { // a healthy call reads no clock
+		p.record(r, failed, time.Now())
+	}
+	p.lease.Release()
+	p.reportToQuota(r, succeeded, failed)
+}
+
+// record tells the attempt's endpoint of r.
+func (p *Permit) record(r Result, failed bool, now time.Time) {
+	if failed {
+		p.pool.open(p.sentTo, now).bucket.failed(now)
+	}
+	e := p.endpoint
+	if e == nil {
+		e, p.sent = p.pool.open(p.url, now), now
+	}
+	e.health.Record(r.Class, p.sent, now)
+	switch hedger := e.group.hedger; {
+	case hedger == nil:
+	case r.Class == health.Served:
+		hedger.served(now.Sub(p.sent))
+	case r.Class == health.Refused, !r.RetryAt.IsZero():
+		hedger.refused(now)
+	}
+}

@@ -1,0 +1,151 @@
+package upstream
+
+import (
+	"context"
+	"math"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/upstream/health"
+)
+
+// A Kind says why an attempt is wanted.
+type Kind int
+
+// The kinds of attempt.
+const (
+	First Kind = iota
+	Retry      // after a failure; it pays the budget
+	Copy       // of an attempt that is slow; it goes only if it need not queue
+)
+
+// A Request is what a call asks of the Pool for its next attempt. Make one with [Pool.NewRequest].
+type Request struct {
+	Kind         Kind
+	SingleShot   bool            // the call may make one attempt only, and so would not outlast a blip
+	AfterRefusal bool            // the last attempt was told "slower"
+	NotBefore    time.Time       // the end of the call's own wait
+	Latest       time.Time       // no attempt may start after this; zero if only the deadline limits that
+	LongestWait  time.Duration   // the most that a server may make the call wait
+	Cancel       <-chan struct{} // ends a wait, as the context does; may be nil
+
+	url    *url.URL // where the call is addressed
+	sentTo *url.URL // where its last attempt went, which is whose budget a retry pays
+
+	group           *group    // nil if it is addressed to no group
+	only, preferred *endpoint // a redirect may set one of these
+	tried           []tried   // oldest first
+}
+
+// A tried is a member of its group that a call has been to.
+type tried struct {
+	endpoint  *endpoint
+	permanent bool // another attempt there would fail in the same way
+}
+
+// NewRequest returns the Request for the first attempt of a call to u.
+func (p *Pool) NewRequest(u *url.URL) Request {
+	r := Request{url: u, sentTo: u}
+	if e := p.find(u); e != nil && e.group.size > 0 {
+		r.group = e.group
+	}
+	return r
+}
+
+// Redirected notes that from has redirected the call. If that is a member of the same group, the
+// call goes to the member that the redirect names. If it names none, the call starts at from.
+func (p *Pool) Redirected(r *Request, from *url.URL, namesMember bool) {
+	switch {
+	case !p.SameGroup(from, r.url):
+	case namesMember:
+		r.only = p.members[origin.KeyOf(r.url)]
+	default:
+		r.preferred = p.members[origin.KeyOf(from)]
+	}
+}
+
+// TimeLeft returns the longest that the attempt can be put off, from the time given. It is negative
+// if that time is already too late.
+func (r *Request) TimeLeft(ctx context.Context, from time.Time) time.Duration {
+	left := time.Duration(math.MaxInt64)
+	if deadline, ok := ctx.Deadline(); ok {
+		left = max(deadline.Sub(from), 0) - time.Nanosecond // an attempt at the deadline itself is too late
+	}
+	if !r.Latest.IsZero() {
+		left = min(left, r.Latest.Sub(from))
+	}
+	return left
+}
+
+// InGroup reports whether the call is addressed to a group.
+func (r *Request) InGroup() bool { return r.group != nil }
+
+// Tried notes that the call has used permit, so that its next attempt prefers another member.
+// If the failure there is permanent, the call never goes back.
+func (r *Request) Tried(permit *Permit, permanent bool) {
+	if !r.InGroup() {
+		r.sentTo = permit.sentTo
+		return
+	}
+	// The slice is copied, since an Acquire for a hedged copy may still be reading it.
+	others := slices.DeleteFunc(slices.Clone(r.tried), func(t tried) bool { return t.endpoint == permit.endpoint })
+	r.tried = append(others, tried{permit.endpoint, permanent})
+}
+
+// ForgetTried makes every member untried again.
+func (r *Request) ForgetTried() { r.tried = nil }
+
+// Exhausted reports whether every member that the call may go to has failed it permanently.
+func (r *Request) Exhausted() bool {
+	return r.InGroup() && (len(r.tried) == r.group.size || r.only != nil && len(r.tried) > 0) &&
+		!slices.ContainsFunc(r.tried, func(t tried) bool { return !t.permanent })
+}
+
+// cost returns what r has against e.
+func (p *Pool) cost(r *Request, e *endpoint, now time.Time) health.Cost {
+	if !r.InGroup() {
+		return health.Cost{}
+	}
+	visit := slices.IndexFunc(r.tried, func(t tried) bool { return t.endpoint == e })
+	cost := health.Cost{Tried: visit + 1, Pause: p.pauseLeft(r, e, now)}
+	cost.Excluded = visit >= 0 && r.tried[visit].permanent || r.only != nil && e != r.only
+	cost.TooLate = r.Kind != First && cost.Pause > r.LongestWait
+	if r.Kind == First && r.preferred != nil && e != r.preferred {
+		cost.Tried = 1
+	}
+	return cost
+}
+
+// A Plan is what the Pool expects of an attempt.
+type Plan struct {
+	Down    bool          // Acquire would fail with ErrDown
+	Untried bool          // it would go to a member of its group that the call has not tried
+	Pause   time.Duration // what is left of the Retry-After of that member, tried or not
+}
+
+// Plan looks ahead to the Acquire for r, and changes nothing.
+func (p *Pool) Plan(r *Request, now time.Time) Plan {
+	g := p.groupOf(r)
+	if g == nil {
+		return Plan{}
+	}
+	e, ok := g.Best(now, true, func(e *endpoint) health.Cost { return p.cost(r, e, now) })
+	if !ok {
+		return Plan{Down: g.DownForLong()}
+	}
+	cost := p.cost(r, e, now)
+	return Plan{Untried: r.InGroup() && cost.Tried == 0, Pause: cost.Pause}
+}
+
+// groupOf returns the endpoints that r could go to, or nil if nothing is known of its origin.
+func (p *Pool) groupOf(r *Request) *group {
+	if r.InGroup() {
+		return r.group
+	}
+	if e := p.find(r.url); e != nil {
+		return e.group
+	}
+	return nil
+}

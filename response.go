@@ -1,0 +1,114 @@
+package retry
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/retry/retry/internal/readahead"
+	"github.com/retry/retry/internal/resume"
+)
+
+// A failed response is kept during the wait, since the caller gets it if the retry falls through.
+// Meanwhile it is read into memory, so that its connection can serve other requests.
+const (
+	drainBytes = 64 << 10               // a longer body loses its connection instead
+	drainTime  = 100 * time.Millisecond // the longest that a slow body can put off the retry
+	longWait   = time.Second            // for this long, a body that is too long or slow may hold its connection
+)
+
+// Peek returns the first n bytes of resp's body, and leaves the body whole for its reader. It is for
+// policies and observers. It returns fewer bytes if the body ends or fails first, and nil for a 101.
+//
+// Peek waits for those bytes, so ask for it only on responses that you know to be short, or set
+// [WithAttemptTimeout].
+func Peek(resp *http.Response, n int) []byte {
+	if n <= 0 || !hasContent(resp) {
+		return nil
+	}
+	return bytes.Clone(readahead.Of(resp).Peek(int64(n)))
+}
+
+// hasContent reports whether resp has a body that may be read ahead. That of a 101 is a connection.
+func hasContent(resp *http.Response) bool {
+	return resp != nil && resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
+}
+
+// drain starts to read the failed response of a, before a wait of at least delay. It gives that a moment
+// to end, so that the retry can use the same connection. If the body still holds its connection then,
+// drain returns a timer that will drop the rest.
+func (c *call) drain(a *attempt, delay time.Duration) (drop *time.Timer) {
+	interrupt, possible := c.t.interruptFor(a)
+	if !possible {
+		return nil
+	}
+	body := readahead.Of(a.resp)
+	body.SetInterrupt(interrupt)
+	filled := body.StartFill(drainBytes + 1)                       // one more, to meet the end of the longest
+	c.sleep(min(drainTime, delay/2+c.timeLeft(a.ended)/2), filled) // the attempt has the other half of the time
+	c.pending.waited += time.Since(a.ended)
+
+	switch reading, ended := body.Progress(); {
+	case ended:
+		return nil
+	case !reading && delay >= longWait:
+		body.DropRest()
+		return nil
+	}
+	return time.AfterFunc(longWait-time.Since(a.ended), body.DropRest)
+}
+
+// interruptFor reports whether a Read of a's response can be ended from outside, and returns what
+// that takes besides Close.
+//
+// Close alone does it, except in the gzip reader of Go 1.26. That waits for the stream's first bytes
+// with a lock held that Close needs, so the request has to be canceled.
+func (t *Transport) interruptFor(a *attempt) (interrupt func(), possible bool) {
+	if !hasContent(a.resp) || !a.resp.Uncompressed || a.watch != nil { // a watch cancels the request by itself
+		return nil, hasContent(a.resp)
+	}
+	// Without a watch the request has the caller's context, which is not ours to cancel.
+	if pool, ok := t.base.(*http.Transport); ok && a.resp.ProtoMajor == 1 {
+		req := a.resp.Request
+		return func() { pool.CancelRequest(req) }, true //nolint:staticcheck // no other way is left
+	}
+	return nil, false
+}
+
+// buffersResponses reports whether the start of a good response is read within its attempt.
+func (c *call) buffersResponses() bool {
+	return c.settings.responseBuffer > 0 && c.gap == nil && c.out.idempotent()
+}
+
+// buffer reads the first n bytes of resp into memory, and returns the error that cut them short.
+func buffer(resp *http.Response, n int64) error {
+	if !hasContent(resp) || resume.IsEventStream(resp) {
+		return nil
+	}
+	if _, err := readahead.Of(resp).Fill(n); err != io.EOF { //nolint:errorlint // only a bare EOF is a clean end
+		return err
+	}
+	return nil
+}
+
+// bufferResponse reads the start of a good response. A transient cut there fails the attempt.
+// Any other error is left for the caller to meet in the body.
+func (c *call) bufferResponse(a *attempt) Decision {
+	if a.inner.resumes {
+		return Done
+	}
+	switch err := buffer(a.resp, c.settings.responseBuffer); {
+	case err == nil:
+		return Done
+	case c.canceled():
+		a.fail(err)
+		return Canceled
+	case a.stopTimeout():
+		return c.decide(a)
+	case c.settings.transient(a.req, nil, err):
+		a.fail(err)
+		return Retrying
+	}
+	return Done
+}
