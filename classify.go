@@ -155,8 +155,10 @@ func (c *call) classOf(a *attempt) health.Class {
 		return health.NotSent
 	case a.resp != nil && failed && c.isRefusal(a):
 		return health.Refused
-	case a.resp != nil && failed:
+	case a.resp != nil && failed && neterr.IsTransientStatus(a.resp.StatusCode):
 		return health.Failed
+	case a.resp != nil && failed:
+		return health.Dropped
 	case a.resp != nil && a.resp.StatusCode >= http.StatusBadRequest:
 		return health.Rejected
 	case a.resp != nil:

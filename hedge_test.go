@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/retrytest"
 )
 
 var hedgeAfterASecond = retry.WithHedgeAfter(time.Second)
@@ -174,5 +175,19 @@ func TestALosersCancellationIsTransientForOthers(t *testing.T) {
 		base := newFake(hang, status(200))
 		get(t.Context(), retry.New(base, hedgeAfterASecond), someURL).requireOK(t, 2)
 		assert.True(t, retry.Retryable(nil, nil, context.Cause(base.requests[0].Context())))
+	})
+}
+
+func TestABodyThatStallsDoesNotHoldUpTheRace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server, start := retrytest.NewPipeServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(time.Second + time.Millisecond)
+			headOnly(200, "sta").ServeHTTP(w, r)
+		}), text(200, "whole")), time.Now()
+		slowCopy := baseFunc(func(req *http.Request) (*http.Response, error) {
+			return after(time.Duration(retry.Attempt(req)-1)*time.Second/2, server.Transport().RoundTrip)(req)
+		})
+		requireWhole(t, "whole", get(t.Context(), retry.New(slowCopy, hedgeAfterASecond, retry.WithResponseBuffer(100)), server.URL))
+		assert.Equal(t, 3*time.Second/2, time.Since(start))
 	})
 }

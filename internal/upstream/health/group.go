@@ -127,8 +127,7 @@ func (g *Group[T]) Pick(now time.Time, isRetry bool, costOf func(T) Cost) Lease[
 	}
 	m := g.members[place]
 	m.load, m.restingSince, m.lastCall = m.load+1, now, g.calls
-	stillConnected := m.lastClass == Failed || m.lastClass == TimedOut
-	lease := Lease[T]{Member: m, state: m.state(), Reconnect: m.Failing() && stillConnected && now.Sub(m.lastReconnect) >= ProbeGap}
+	lease := Lease[T]{Member: m, state: m.state(), Reconnect: m.Failing() && m.suspects >= failuresToReconnect && now.Sub(m.lastReconnect) >= ProbeGap}
 	if lease.Reconnect {
 		m.lastReconnect = now
 	}

@@ -15,8 +15,8 @@ const (
 	Served                   // a status under 400
 	Rejected                 // any other status that needs no retry
 	Refused                  // a status that means "slower"
-	Failed                   // a status that is a transient failure
-	Dropped                  // a transient error
+	Failed                   // 408 or 5xx
+	Dropped                  // any other transient failure
 	Unreachable              // a failure to connect
 	TimedOut                 // no response within its deadline or timeout
 	Outrun                   // a hedged copy that was sent later has won
@@ -61,6 +61,8 @@ type Member[T comparable] struct {
 
 	load     int          // attempts that wait for it, or are in flight
 	failures atomic.Int64 // attempts in a row that failed
+	suspects int          // those of them that left their connection open
+	severe   bool         // the last of them was Unreachable or Cut
 	strikes  int          // attempts in a row that did not serve their call well, for any reason
 
 	badSince, lastFailure time.Time // when the first strike and the last failure were sent
@@ -69,15 +71,14 @@ type Member[T comparable] struct {
 
 	restingSince  time.Time // when it was last picked, or last failed
 	lastReconnect time.Time
-	lastClass     Class // of the last failure
-	lastCall      int   // the group's count of calls when it was last picked
+	lastCall      int // the group's count of calls when it was last picked
 }
 
 func (m *Member[T]) state() State {
 	switch failures := m.failures.Load(); {
 	case failures >= failuresToOpen && m.group.Breaker:
 		return Down
-	case failures >= failuresToEject, failures > 0 && (m.lastClass == Unreachable || m.lastClass == Cut):
+	case failures >= failuresToEject, failures > 0 && m.severe:
 		return Ejected
 	case m.strikes >= strikesToPoor:
 		return Poor
@@ -168,9 +169,12 @@ func (m *Member[T]) strike(sent time.Time) {
 
 func (m *Member[T]) fail(class Class, sent, now time.Time) {
 	if m.strike(sent); m.failures.Add(1) == 1 {
-		m.badSince = sent
+		m.badSince, m.suspects = sent, 0
 	}
-	m.lastFailure, m.lastClass, m.restingSince = sent, class, now
+	if class == Failed || class == TimedOut {
+		m.suspects++
+	}
+	m.lastFailure, m.restingSince, m.severe = sent, now, class == Unreachable || class == Cut
 }
 
 func (m *Member[T]) learnLatency(took time.Duration) {
@@ -188,4 +192,11 @@ func (m *Member[T]) isSlow(took time.Duration) bool {
 		}
 	}
 	return false
+}
+
+// Load returns how many attempts wait for m, or are in flight there.
+func (m *Member[T]) Load() int {
+	m.group.mu.Lock()
+	defer m.group.mu.Unlock()
+	return m.load
 }

@@ -3,6 +3,7 @@ package retry_test
 import (
 	"context"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -12,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/bearer"
 )
 
 func TestWhatOpensTheBreaker(t *testing.T) {
@@ -121,5 +123,41 @@ func TestAGroupIsDownOnlyWhenEveryMemberIs(t *testing.T) {
 			get(t.Context(), rt, hostA)
 		}
 		get(t.Context(), rt, hostA).requireOK(t, 1)
+	})
+}
+
+func TestWhatNeverReachedAnOriginSaysNothingOfIt(t *testing.T) {
+	bubble(t, "calls that had expired", func(t *testing.T) {
+		base := newFake(status(200))
+		rt := retry.New(base, failover, retry.WithBreaker())
+		for range 100 {
+			require.Equal(t, retry.Canceled, get(within(t, -time.Second), rt, hostA).outcome())
+		}
+		get(t.Context(), rt, hostA).requireOK(t, 1)
+		assert.Equal(t, "a", base.visited())
+	})
+	for name, fetch := range map[string]baseFunc{"a token's issuer that is down": refuses, "or hangs": hang} {
+		bubble(t, name, func(t *testing.T) {
+			rt := retry.New(bearer.New(status(200), func(ctx context.Context) (string, time.Time, error) {
+				return "", time.Time{}, get(ctx, fetch, hostB).err
+			}, hostA), retry.WithBreaker(), retry.WithAttemptTimeout(time.Second))
+			for range 30 {
+				require.Error(t, get(t.Context(), rt, hostA).err)
+			}
+			req := request(t.Context(), "GET", hostA, nil)
+			req.Header.Set("Authorization", "its own")
+			do(rt, req).requireOK(t, 1)
+			time.Sleep(time.Minute) // for the last fetch
+		})
+	}
+}
+
+func TestTheEndpointIsCheckedAgainAfterTheLimiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(hosts{"a": refuses}.step)
+		rt := retry.New(base, failover, retry.WithMaxAttempts(1), onePer(10*time.Millisecond))
+		crowd(200, func() { get(t.Context(), rt, hostA) })
+		assert.Equal(t, 1, strings.Count(base.visited(), "a"))
+		assert.InDelta(t, 2, time.Since(base.start).Seconds(), 0.02, "each call had one turn at the limiter")
 	})
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package retry_test
+package e2e
 
 import (
 	"bufio"
@@ -37,7 +37,7 @@ func TestReplicaProcess(t *testing.T) {
 	l, err := net.Listen("tcp", address)
 	require.NoError(t, err)
 	fmt.Println("listening")
-	require.NoError(t, http.Serve(l, handle(func(_ http.ResponseWriter, r *http.Request) {
+	require.NoError(t, http.Serve(l, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost {
 			_, _ = fmt.Fprintln(posts, r.URL.RawQuery)
 		}
@@ -62,7 +62,7 @@ func TestNoCallIsLostAsReplicasDieFreezeAndReturn(t *testing.T) {
 	var processes []*exec.Cmd
 	served := map[string]*atomic.Int64{}
 	for range 3 {
-		address := deadAddress(t)
+		address := freeAddress(t)
 		addresses, origins, served[address] = append(addresses, address), append(origins, "http://"+address), new(atomic.Int64)
 		processes = append(processes, startReplica(t, address, posts))
 	}
@@ -80,9 +80,9 @@ func TestNoCallIsLostAsReplicasDieFreezeAndReturn(t *testing.T) {
 				n := calls.Add(1)
 				if n%5 == 0 { // a POST to the frozen replica can only wait for it
 					load.Go(func() {
-						do(rt, request(within(t, 5*time.Second), "POST", origins[0]+"?"+strconv.FormatInt(n, 10), nil))
+						do(rt, request(within(t, 5*time.Second), "POST", origins[0]+"?"+strconv.FormatInt(n, 10)))
 					})
-				} else if r := get(within(t, 20*time.Second), rt, origins[0]); assert.NoError(t, r.err) {
+				} else if r := do(rt, request(within(t, 20*time.Second), "GET", origins[0])); assert.NoError(t, r.err) {
 					served[r.resp.Request.URL.Host].Add(1)
 				}
 			}

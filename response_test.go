@@ -40,6 +40,18 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 			get(t.Context(), rt, server.URL).requireOK(t, 4)
 		})
 	}
+	t.Run("calls of one attempt each", func(t *testing.T) {
+		var first atomic.Pointer[net.TCPConn]
+		server := serve(t, http1, handle(func(w http.ResponseWriter, r *http.Request) {
+			if first.CompareAndSwap(nil, socket(r)); first.Load() == socket(r) {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
+		}))
+		rt := retry.New(server.base)
+		for _, want := range []int{503, 503, 503, 200, 200} {
+			assert.Equal(t, want, do(rt, request(t.Context(), "POST", server.URL, nil)).resp.StatusCode)
+		}
+	})
 	bubble(t, "a 429 is not the connection's fault", func(t *testing.T) {
 		base := newFake(status(429))
 		get(t.Context(), retry.New(base), someURL)

@@ -1,4 +1,4 @@
-package retry_test
+package e2e
 
 // The chaos test mixes options, kinds of body, faults and cancellation at random, on real sockets.
 // This file has the client's side and the checks, and chaosworld_test.go has the servers and the wire.
@@ -11,9 +11,11 @@ import (
 	"math/rand/v2"
 	"net/http"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -23,6 +25,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/hints"
 )
 
@@ -65,7 +68,7 @@ func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(f
 
 // newChaosCall makes up a request, and the faults that it will meet.
 func newChaosCall(t *testing.T, random *rand.Rand, w *world) *chaosCall {
-	c := &chaosCall{payload: noiseString(pick(random, 1, 5_000, 50_000, 200_000)), patience: 400 * time.Millisecond}
+	c := &chaosCall{payload: noise(pick(random, 1, 5_000, 50_000, 200_000)), patience: 400 * time.Millisecond}
 	if random.IntN(5) == 0 {
 		c.patience = time.Duration(random.IntN(20_000)) * time.Microsecond
 	}
@@ -73,7 +76,7 @@ func newChaosCall(t *testing.T, random *rand.Rand, w *world) *chaosCall {
 		c.faults = append(c.faults, newFault(random, len(c.payload)))
 	}
 	method := pick(random, "GET", "GET", "PUT", "POST")
-	c.req = request(t.Context(), method, w.add(c), nil)
+	c.req = request(t.Context(), method, w.add(c))
 	if method == "GET" {
 		c.validator = pick(random, "", `"v1"`, `W/"v1"`)
 		return c
@@ -91,7 +94,9 @@ func newChaosCall(t *testing.T, random *rand.Rand, w *world) *chaosCall {
 			io.Seeker
 		}{w.track(io.NopCloser(file)), file}
 	case 0:
-		c.req.Body = tempFile(t, strings.NewReader(c.payload))
+		path := filepath.Join(t.TempDir(), "upload")
+		require.NoError(t, os.WriteFile(path, []byte(c.payload), 0o600))
+		c.req.Body, _ = os.Open(path)
 	case 1:
 		c.req.Body, _ = fresh()
 	case 2:
@@ -110,8 +115,8 @@ func (c *chaosCall) play(t *testing.T, rt http.RoundTripper) (succeeded bool) {
 	if r.err != nil || r.resp.StatusCode != http.StatusOK {
 		return false
 	}
-	assert.True(t, strings.HasPrefix(c.payload, r.body), "%s got wrong bytes", c.req.URL)
-	assert.True(t, r.readErr != nil || r.body == c.payload, "%s got too few bytes and no error", c.req.URL)
+	assert.True(t, strings.HasPrefix(c.payload, string(r.body)), "%s got wrong bytes", c.req.URL)
+	assert.True(t, r.readErr != nil || string(r.body) == c.payload, "%s got too few bytes and no error", c.req.URL)
 	return r.readErr == nil
 }
 
@@ -122,7 +127,7 @@ func openFiles(t *testing.T) int {
 }
 
 func TestChaos(t *testing.T) {
-	deadAddress(t) // the first socket makes the runtime open its poller's files
+	freeAddress(t) // the first socket makes the runtime open its poller's files
 	others, files, successes := goleak.IgnoreCurrent(), openFiles(t), 0
 	for seed := *chaosSeed; seed < *chaosSeed+*chaosRounds; seed++ {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) { successes += chaosRound(t, rand.New(rand.NewPCG(uint64(seed), 0))) })
@@ -134,7 +139,7 @@ func TestChaos(t *testing.T) {
 
 func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	w := newWorld(t, random)
-	opts := []retry.Option{every(time.Millisecond), retry.WithMaxAttempts(chaosAttempts)}
+	opts := []retry.Option{retry.WithBackoff(backoff.Config{Base: time.Millisecond, Factor: 1}), retry.WithMaxAttempts(chaosAttempts)}
 	if w.dead {
 		opts = append(opts, retry.WithBudget(retry.Budget{Tokens: chaosTokens, PerSecond: -1}))
 	}
@@ -145,14 +150,18 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 			opts, mostRetries = append(opts, opt), mostRetries+chaosAllowances[i]
 		}
 	}
-	var counted tally
+	var reported atomic.Int32
 	if !plain {
-		opts = append(opts, counted.option())
+		opts = append(opts, retry.WithObserver(func(e retry.Event) {
+			for range e.Sent() {
+				reported.Add(1)
+			}
+		}))
 	}
 	var rt http.RoundTripper = retry.New(w, opts...)
 	if !plain && random.IntN(4) == 0 {
 		// Only the outer Transport can Seek an upload, and it pays for those retries from its own budget.
-		rt, mostRetries = retry.New(middleware(rt), limits...), mostRetries+chaosTokens
+		rt, mostRetries = retry.New(transportFunc(rt.RoundTrip), limits...), mostRetries+chaosTokens
 	}
 
 	for range chaosCalls {
@@ -172,7 +181,7 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	calls.Wait()
 
 	w.requireAllClosedOnce(t)
-	assert.Eventually(t, func() bool { return plain || int(w.attempts.Load()) == len(counted.sent) }, 5*time.Second, time.Millisecond,
+	assert.Eventually(t, func() bool { return plain || w.attempts.Load() == reported.Load() }, 5*time.Second, time.Millisecond,
 		"observers were told of each attempt once") // a copy that lost may reach the base after its call has ended
 	attempts := 0
 	for _, c := range w.calls {
@@ -186,7 +195,8 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 		assert.LessOrEqual(t, attempts, chaosCalls+mostRetries, "retries to a dead server")
 	}
 	if plain {
-		assert.Zero(t, testing.AllocsPerRun(1000, healthyCall{rt, request(t.Context(), "GET", w.healthyURL(), nil)}.run))
+		healthy := request(t.Context(), "GET", w.healthyURL())
+		assert.Zero(t, testing.AllocsPerRun(1000, func() { _, _ = rt.RoundTrip(healthy) }))
 	}
 	return successes
 }

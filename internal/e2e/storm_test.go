@@ -1,4 +1,4 @@
-package retry_test
+package e2e
 
 import (
 	"net/http"

@@ -1,11 +1,13 @@
-package retry_test
+package e2e
 
 import (
 	"context"
 	"io"
+	"log"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"strconv"
 	"strings"
@@ -39,9 +41,9 @@ func newFault(random *rand.Rand, size int) fault {
 	at := int64(random.IntN(size))
 	instead := func(h http.Handler) fault { return func(http.Handler) http.Handler { return h } }
 	return pick(random,
-		instead(text(503, "busy")), instead(text(503, noiseString(100_000))), instead(readThenFails),
+		instead(text(503, "busy")), instead(text(503, noise(100_000))), instead(readThenFails),
 		instead(retrytest.Throttle(429, 5*time.Millisecond)), instead(retrytest.Status(429)),
-		instead(reset), instead(retrytest.Reset()), instead(retrytest.Hang()), retrytest.LoseReply,
+		instead(retrytest.Reset()), instead(retrytest.Hang()), retrytest.LoseReply,
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
 		func(work http.Handler) http.Handler { return stallAfter(at, work) },
@@ -51,7 +53,8 @@ func newFault(random *rand.Rand, size int) fault {
 // A world is the server and the wire of one round. As a base, it counts attempts and bodies.
 type world struct {
 	t        *testing.T
-	server   *wire
+	server   *httptest.Server
+	base     *http.Transport
 	dead     bool // every request gets a 503
 	calls    []*chaosCall
 	attempts atomic.Int32
@@ -68,9 +71,18 @@ func newWorld(t *testing.T, random *rand.Rand) *world {
 	for range random.IntN(5) {
 		w.cuts = append(w.cuts, int64(random.IntN(pick(random, 300, 5_000, 300_000))))
 	}
-	w.server = serve(t, pick(random, http1, http1TLS, http2, http2), w)
-	w.server.base.DialContext = w.dial
-	t.Cleanup(w.server.base.CloseIdleConnections)
+	w.server = httptest.NewUnstartedServer(w)
+	w.server.Config.ErrorLog, w.server.EnableHTTP2 = log.New(io.Discard, "", 0), random.IntN(2) == 0
+	if w.server.EnableHTTP2 || random.IntN(2) == 0 {
+		w.server.StartTLS()
+	} else {
+		w.server.Start()
+	}
+	t.Cleanup(w.server.Close)
+	t.Cleanup(w.server.CloseClientConnections)
+	w.base = w.server.Client().Transport.(*http.Transport)
+	w.base.DialContext = w.dial
+	t.Cleanup(w.base.CloseIdleConnections)
 	return w
 }
 
@@ -105,7 +117,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 		req = req.WithContext(req.Context())
 		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader(c.payload)), nil }
 	}
-	resp, err := w.server.base.RoundTrip(req)
+	resp, err := w.base.RoundTrip(req)
 	if err == nil && resp.Body != http.NoBody {
 		resp.Body = w.track(resp.Body)
 	}
@@ -114,7 +126,7 @@ func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	c := w.callOf(r)
-	step := handle(func(rw http.ResponseWriter, r *http.Request) {
+	var step http.Handler = http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodPost && r.Header.Get("Idempotency-Key") == "" {
 			c.unkeyedPosts.Add(1)
 		}
@@ -122,7 +134,7 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 			if c.validator != "" {
 				rw.Header().Set("ETag", c.validator)
 			}
-			served(c.payload, time.Time{}).ServeHTTP(rw, r)
+			http.ServeContent(rw, r, "", time.Time{}, strings.NewReader(c.payload))
 			return
 		}
 		upload, err := io.ReadAll(r.Body)
@@ -216,4 +228,28 @@ func (w *world) requireAllClosedOnce(t *testing.T) {
 			}
 		}
 	}, 5*time.Second, time.Millisecond)
+}
+
+func text(code int, body string) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.WriteHeader(code)
+		_, _ = io.WriteString(w, body)
+	})
+}
+
+var readThenFails = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	_, _ = io.Copy(io.Discard, r.Body)
+	w.WriteHeader(http.StatusServiceUnavailable)
+})
+
+func stallAfter(n int64, h http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		defer func() {
+			if cut := recover(); cut != nil {
+				<-r.Context().Done()
+				panic(cut)
+			}
+		}()
+		retrytest.Cut(n, h).ServeHTTP(w, r)
+	})
 }

@@ -203,3 +203,5 @@ func TestAnErrorAtTheLastByteReachesTheCaller(t *testing.T) {
 	})), someURL)
 	require.ErrorIs(t, r.readErr, mismatch)
 }
+
+func pick[T any](random *rand.Rand, from ...T) T { return from[random.IntN(len(from))] }
