@@ -178,5 +178,6 @@ func (c *call) classOf(a *attempt) health.Class {
 // isRefusal reports whether a's response, a transient failure, means "slower" and not "broken".
 func (c *call) isRefusal(a *attempt) bool {
 	status := a.resp.StatusCode
-	return status == http.StatusTooManyRequests || status/100 == 4 && a.serverWait.given
+	return status == http.StatusTooManyRequests || status/100 == 4 && a.serverWait.given ||
+		c.t.config.Pacing && (status == http.StatusServiceUnavailable && a.serverWait.given || c.t.rules.saysNothingWasDone(a.resp))
 }

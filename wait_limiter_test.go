@@ -150,12 +150,6 @@ func TestAHostPauseHasLimits(t *testing.T) {
 		get(t.Context(), rt, someURL)
 		return base, rt
 	}
-	bubble(t, "the longest Retry-After", func(t *testing.T) {
-		base, rt := paused(t, "86400")
-		crowd(200, func() { get(t.Context(), rt, someURL) })
-		require.Len(t, base.times, 201)
-		requireSpread(t, base.times[1:], 59500*time.Millisecond, time.Minute)
-	})
 	bubble(t, "a caller who cannot wait fails at once", func(t *testing.T) {
 		base, rt := paused(t, "30")
 		for _, ctx := range []context.Context{within(t, 30*time.Second), retry.Override(t.Context(), retry.WithMaxRetryAfter(time.Second))} {

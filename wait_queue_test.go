@@ -132,10 +132,10 @@ func TestPacingHoldsFirstAttempts(t *testing.T) {
 			assert.Equal(t, ms(0, 0, 30_000), base.times)
 		})
 	}
-	bubble(t, "for no longer than MaxRetryAfter", func(t *testing.T) {
+	bubble(t, "but not past MaxRetryAfter", func(t *testing.T) {
 		base, rt := refused(t, retry.WithMaxRetryAfter(5*time.Second))
-		get(t.Context(), rt, someURL).requireOK(t, 1)
-		assert.Equal(t, ms(0, 5000), base.times)
+		assert.Equal(t, retry.WaitTooLong, get(t.Context(), rt, someURL).outcome())
+		assert.Equal(t, ms(0), base.times)
 	})
 	bubble(t, "or fails them at once", func(t *testing.T) {
 		base, rt := refused(t)

@@ -37,7 +37,6 @@ func TestFigures(t *testing.T) {
 	t.Run("quotas", quotaFigures)
 	t.Run("hosts", hostFigures)
 	t.Run("host cost", hostCostFigures)
-	t.Run("line", lineFigures)
 	t.Run("nginx", nginxFigures)
 }
 

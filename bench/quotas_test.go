@@ -9,9 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -84,30 +82,22 @@ type awsStatus int
 func (s awsStatus) Error() string       { return http.StatusText(int(s)) }
 func (s awsStatus) HTTPStatusCode() int { return int(s) }
 
+// firstSeed is that of the drawn jobs and fleets. The rules were not tuned on these.
+const firstSeed = 10_000
+
+func percent(share float64) string { return fmt.Sprintf("%.1f%%", 100*share) }
+
 func quotaFigures(t *testing.T) {
-	heading := []string{"Scenario"}
+	scores := table{{"Client", "Whole", "Good", "Worst job's success", "Median load", "Median time", "Worst time"}}
+	add := func(name string, s stormtest.JobScore) {
+		scores.add(name, percent(s.Whole), percent(s.Good), percent(s.WorstSuccess),
+			fmt.Sprintf("%.2f", s.MedianLoad), fmt.Sprintf("%.2f", s.MedianTime), fmt.Sprintf("%.1f", s.WorstTime))
+	}
 	for _, c := range quotaClients {
-		heading = append(heading, c.name)
+		add(c.name, stormtest.ScoreJobs(t, stormtest.DrawJob, firstSeed, 280, c.wrap))
 	}
-	quotas, storms := table{heading}, table{heading}
-	for _, q := range stormtest.Quotas {
-		var cells []string
-		for _, c := range quotaClients {
-			r := q.Run(t, c.wrap)
-			cells = append(cells, fmt.Sprintf("%s in %.2f", outcome(r), q.Time(r)))
-		}
-		quotas.add(q.Name, cells...)
-	}
-	publish(t, "docs/benchmarks.md", "quotas", quotas.String())
-	for _, s := range stormtest.Standard {
-		s.Deadline = time.Minute // or the SDK's calls would wait for hours at a server that refuses all
-		var cells []string
-		for _, c := range quotaClients {
-			cells = append(cells, outcome(s.Run(t, c.wrap)))
-		}
-		storms.add(s.Name, cells...)
-	}
-	publish(t, "docs/benchmarks.md", "storms-own-delays", storms.String())
+	add("retry, WithPacing, if the quota is announced", stormtest.ScoreJobs(t, stormtest.DrawAnnouncedJob, firstSeed, 280, quotaClients[1].wrap))
+	publish(t, "docs/benchmarks.md", "quotas", scores.String())
 
 	const title = "50 workers, and a limit of 100 a second that is 20 in the second minute"
 	requests, refusals := newChart(t, title, "seconds", "requests a second"), newChart(t, title, "seconds", "429s a second")
@@ -123,64 +113,6 @@ func quotaFigures(t *testing.T) {
 		c.Legend.XOffs = 200
 		c.save(name)
 	}
-}
-
-// turnCost returns the processor time of one turn in a line of so many calls. Each call that gets its
-// turn is replaced by a new one, so the line keeps its length. The waits are in virtual time.
-func turnCost(t *testing.T, length int) time.Duration {
-	const turns = 20_000
-	start, stop := make(chan struct{}), make(chan struct{})
-	took := make(chan time.Duration, 1)
-	go func() { // outside the bubble, where the clock is real
-		<-start
-		began := time.Now()
-		<-stop
-		took <- time.Since(began)
-	}()
-	synctest.Test(t, func(t *testing.T) {
-		ctx, cancel := context.WithCancel(t.Context())
-		defer cancel()
-		var mu sync.Mutex
-		quota, served := stormtest.Bucket(1000, 100, 0, 0)(), 0
-		began := time.Now()
-		rt := retry.New(transportFunc(func(*http.Request) (*http.Response, error) {
-			mu.Lock()
-			defer mu.Unlock()
-			if time.Since(began) > 0 { // not the crowd's first attempts
-				switch served++; served {
-				case turns:
-					close(start)
-				case 2 * turns:
-					close(stop)
-					cancel()
-				}
-			}
-			return &http.Response{StatusCode: quota(stormtest.Request{At: time.Since(began)}).Status, Body: http.NoBody}, nil
-		}), retry.WithPacing())
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, stormtest.Origin, nil)
-		require.NoError(t, err)
-		var workers sync.WaitGroup
-		for range length {
-			workers.Go(func() {
-				for ctx.Err() == nil {
-					_, _ = rt.RoundTrip(req) //nolint:bodyclose // there is no body
-				}
-			})
-		}
-		workers.Wait()
-	})
-	return <-took / turns
-}
-
-func lineFigures(t *testing.T) {
-	var short, long []float64
-	for range 9 {
-		short, long = append(short, float64(turnCost(t, 1_000))), append(long, float64(turnCost(t, 100_000)))
-	}
-	publish(t, "docs/benchmarks.md", "line", table{
-		{"One paced call", "1,000 in line", "100,000 in line", "ratio"},
-		{"time", fmt.Sprintf("%.1f µs", median(short)/1000), fmt.Sprintf("%.1f µs", median(long)/1000), fmt.Sprintf("%.2f", median(long)/median(short))},
-	}.String())
 }
 
 // nginxFigures needs nginx on PATH.

@@ -8,13 +8,16 @@
 package hints
 
 import (
-	"bytes"
+	"math"
 	"net/http"
+	"regexp"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/idemkey"
+	"github.com/retry/retry/internal/limitheader"
 )
 
 // Retryable is like [retry.Retryable], but for a status of 400 or more:
@@ -22,6 +25,7 @@ import (
 //   - X-Should-Retry or Stripe-Should-Retry, if "true" or "false", decides.
 //   - A 403 is transient if it is a rate limit, as GitHub sends them: if [RetryAfter] finds a wait,
 //     or X-RateLimit-Remaining is 0.
+//   - A 429 whose JSON body has the code insufficient_quota is final: the account has no credit.
 //   - Idempotent-Replayed: true makes it final, since every retry would get the same stored answer.
 //   - A 409 to the retry of a request with an idempotency key is transient, as an earlier attempt may
 //     still be running. To a first attempt it is an ordinary conflict, unless it names a wait.
@@ -43,7 +47,10 @@ func Retryable(req *http.Request, resp *http.Response, err error) bool {
 	switch resp.StatusCode {
 	case http.StatusForbidden:
 		_, asked := RetryAfter(resp)
-		return asked || isZero(resp.Header.Get("X-Ratelimit-Remaining"))
+		remaining, counted := limitheader.Seconds(resp.Header.Get("X-Ratelimit-Remaining"))
+		return asked || counted && remaining == 0
+	case http.StatusTooManyRequests:
+		return !noCredit.Match(jsonStart(resp))
 	case http.StatusConflict:
 		_, asked := retry.RetryAfter(resp)
 		return req != nil && idemkey.Has(req.Header) && (retry.Attempt(req) > 1 || asked)
@@ -55,11 +62,11 @@ func Retryable(req *http.Request, resp *http.Response, err error) bool {
 //
 //   - Retry-After-Ms, then X-Ms-Retry-After-Ms, in milliseconds.
 //   - Retry-After, which may also be a Unix time.
-//   - The longest time to the reset of a quota that is spent, from RateLimit, RateLimit-Reset (both
-//     IETF drafts), X-RateLimit-Reset, X-Rate-Limit-Reset, or X-RateLimit-Reset-Requests and -Tokens.
-//     A reset is in seconds from now, a Unix time in seconds or milliseconds, a date, or like "6m0s".
-//     For a 429 that says of no quota that it is spent, the soonest reset that has no count.
-//   - One minute, for a 403 or 429 whose JSON body names GitHub's secondary rate limit.
+//   - The longest time until a quota that is spent has room again, from the headers of the IETF drafts,
+//     GitHub, GitLab, Discord, Okta, OpenAI or Anthropic. For a 429 that says of no quota that it is spent,
+//     the soonest reset that has no count. The quotas of a response that has an Age are ignored.
+//   - For a 403 or 429 with a JSON body: the retryDelay of Google's RetryInfo, or one minute if it
+//     names GitHub's secondary rate limit.
 func RetryAfter(resp *http.Response) (time.Duration, bool) {
 	if resp == nil {
 		return 0, false
@@ -69,32 +76,78 @@ func RetryAfter(resp *http.Response) (time.Duration, bool) {
 			return wait, true
 		}
 	}
-	if wait, ok := retryAfterOrUnixTime(resp); ok {
+	now := limitheader.Date(resp.Header)
+	var lines []string
+	for _, line := range resp.Header["Retry-After"] {
+		lines = append(lines, limitheader.UnixToDate(line, now))
+	}
+	if wait, ok := limitheader.Wait(lines, now); ok {
 		return wait, true
 	}
-	if wait, ok := untilReset(resp); ok {
+	if wait, ok := untilReset(resp, now); ok {
 		return wait, true
 	}
-	if isSecondaryLimit(resp) {
+	return waitInBody(resp)
+}
+
+func milliseconds(value string) (time.Duration, bool) {
+	if strings.Contains(value, ":") { // a date
+		return 0, false
+	}
+	wait, ok := limitheader.Wait([]string{value}, time.Time{})
+	if wait < math.MaxInt64 {
+		wait /= 1000
+	}
+	return wait, ok
+}
+
+// untilReset returns the longest time until a spent quota has room. If a 429 does not say which
+// quota is spent, it returns the soonest reset of those that give no count.
+func untilReset(resp *http.Response, now time.Time) (wait time.Duration, found bool) {
+	var spent, uncounted []time.Duration
+	for _, q := range limitheader.Quotas(resp.Header, now) {
+		switch {
+		case q.Remaining == 0:
+			spent = append(spent, q.Reset)
+		case q.Remaining == limitheader.Unknown && resp.StatusCode == http.StatusTooManyRequests:
+			uncounted = append(uncounted, q.Reset)
+		}
+	}
+	switch {
+	case len(spent) > 0:
+		return slices.Max(spent), true
+	case len(uncounted) > 0:
+		return slices.Min(uncounted), true
+	}
+	return 0, false
+}
+
+// These are matched in the start of a body, which need not be a whole JSON value.
+var (
+	noCredit   = regexp.MustCompile(`"(code|type)"\s*:\s*"insufficient_quota"`)
+	retryDelay = regexp.MustCompile(`"retry_?[dD]elay"\s*:\s*"([\d.]+)s"`)
+	// The message has the words with spaces, and the documentation_url with hyphens.
+	secondaryLimit = regexp.MustCompile(`(?i)secondary.rate.limit|#abuse-rate-limits`)
+)
+
+func waitInBody(resp *http.Response) (time.Duration, bool) {
+	if resp.StatusCode != http.StatusForbidden && resp.StatusCode != http.StatusTooManyRequests {
+		return 0, false
+	}
+	body := jsonStart(resp)
+	if match := retryDelay.FindSubmatch(body); match != nil {
+		return limitheader.Seconds(string(match[1]))
+	}
+	if secondaryLimit.Match(body) {
 		return time.Minute, true // what GitHub's manual asks for when no header says
 	}
 	return 0, false
 }
 
-func retryAfterOrUnixTime(resp *http.Response) (time.Duration, bool) {
-	header := http.Header{"Date": resp.Header["Date"]}
-	for _, value := range resp.Header["Retry-After"] {
-		header.Add("Retry-After", unixToDate(value))
+// jsonStart returns the start of resp's body if that is JSON. Google's RetryInfo follows a long list of quotas.
+func jsonStart(resp *http.Response) []byte {
+	if !strings.Contains(strings.ToLower(resp.Header.Get("Content-Type")), "json") {
+		return nil
 	}
-	return retry.RetryAfter(&http.Response{Header: header})
-}
-
-func isSecondaryLimit(resp *http.Response) bool {
-	if resp.StatusCode != http.StatusForbidden && resp.StatusCode != http.StatusTooManyRequests ||
-		!strings.Contains(strings.ToLower(resp.Header.Get("Content-Type")), "json") {
-		return false
-	}
-	// The message has the words with spaces, and the documentation_url with hyphens.
-	body := bytes.ReplaceAll(bytes.ToLower(retry.Peek(resp, 1<<10)), []byte("-"), []byte(" "))
-	return bytes.Contains(body, []byte("secondary rate limit")) || bytes.Contains(body, []byte("#abuse rate limits"))
+	return retry.Peek(resp, 16<<10)
 }

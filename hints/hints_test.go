@@ -84,6 +84,15 @@ func TestRetryAfter(t *testing.T) {
 		"429|x-ratelimit-reset-requests: 6m0s|x-ratelimit-reset-tokens: 2s":      2 * s,
 		"429|x-ratelimit-remaining-requests: 59|x-ratelimit-reset-requests: 6m0s|x-ratelimit-remaining-tokens: 0|x-ratelimit-reset-tokens: 20ms": 20 * time.Millisecond,
 
+		"429|Retry-After: 315360000":                 87600 * time.Hour,
+		"429|RateLimit: default;a=0;w=30":            30 * s,
+		`503|Age: 300|RateLimit: "default";r=0;t=30`: none,
+		"429|X-RateLimit-Remaining: 0, 0|X-RateLimit-Reset: 2000000042|X-RateLimit-Reset-After: 1.5":                         1500 * time.Millisecond,
+		"429|X-RateLimit-Remaining: -1|X-RateLimit-Reset: 0":                                                                 none,
+		"429|x-ratelimit-limit-requests: 200|x-ratelimit-remaining-requests: 0|x-ratelimit-reset-requests: 24h0m0s":          432 * s,
+		"429|anthropic-ratelimit-output-tokens-remaining: 0|anthropic-ratelimit-output-tokens-reset: 2033-05-18T03:33:40Z":   20 * s,
+		`429|Content-Type: application/json||{"error": {"details": [{"@type": "google.rpc.RetryInfo", "retryDelay": "40.5s"`: 40500 * time.Millisecond,
+
 		"403" + secondary:                time.Minute,
 		"403|Retry-After: 3" + secondary: 3 * s,
 		"500" + secondary:                none,
@@ -117,9 +126,11 @@ func TestRetryable(t *testing.T) {
 		"403|x-ratelimit-remaining: 0":   {true, true},
 		"403|x-ratelimit-remaining: 10":  {false, false},
 		"200|x-ratelimit-remaining: 0":   {false, false},
-		"403|Retry-After: 3":             {true, true},
-		"403" + secondary:                {true, true},
-		"403" + forbidden:                {false, false},
+		`429|Content-Type: application/json||{"error": {"code": "insufficient_quota"}}`:  {false, false},
+		`429|Content-Type: application/json||{"error": {"code": "rate_limit_exceeded"}}`: {true, true},
+		"403|Retry-After: 3": {true, true},
+		"403" + secondary:    {true, true},
+		"403" + forbidden:    {false, false},
 	} {
 		resp := response(t, text)
 		assert.Equal(t, want, [2]bool{hints.Retryable(plain, resp, nil), hints.Retryable(keyed, resp, nil)}, text)

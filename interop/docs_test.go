@@ -62,7 +62,7 @@ func TestCodeInTheDocsCompiles(t *testing.T) {
 func TestTheREADMEsTableOfJobsCompiles(t *testing.T) {
 	text, err := os.ReadFile("../README.md")
 	require.NoError(t, err)
-	code, lines := "var (a, b, c string; base http.RoundTripper; byCustomer func(*http.Request) string)\n", 0
+	code, lines := "var (a, b, c string; base http.RoundTripper; byCustomer, byAPIKey func(*http.Request) string)\n", 0
 	for _, cell := range regexp.MustCompile("(?m)^\\|.*\\| `((?:retry|outbox)\\..*)` \\|").FindAllStringSubmatch(string(text), -1) {
 		code, lines = code+cell[1]+"\n", lines+1
 	}

@@ -68,11 +68,10 @@ func (b *batch) run(server *nginx) {
 func TestABatchGetsThroughLimitReq(t *testing.T) {
 	t.Parallel()
 	for _, b := range runBatches(t) {
+		assert.Equal(t, batchCalls, b.succeeded, b.name)
 		if b.paced {
-			assert.Equal(t, batchCalls, b.succeeded, b.name)
 			assert.Less(t, b.load, 1.15, b.name)
 		}
-		assert.GreaterOrEqual(t, b.succeeded, batchCalls*99/100, b.name)
 	}
 }
 

@@ -2,6 +2,7 @@ package interop
 
 import (
 	"net/http"
+	"sync/atomic"
 	"testing"
 
 	"github.com/openai/openai-go/v3"
@@ -41,4 +42,34 @@ func TestACompletionWhoseReplyIsLostArrivesOnce(t *testing.T) {
 	_, err := complete(t, server)
 	assert.Equal(t, retry.NotIdempotent, retry.Outcome(nil, err))
 	assert.Len(t, server.Requests(), 1)
+}
+
+func TestOneSpentKeyDoesNotSlowAnother(t *testing.T) {
+	spent := answer(429, `{"error": {"code": "rate_limit_exceeded"}}`, "x-ratelimit-remaining-requests", "0", "x-ratelimit-reset-requests", "50m0s")
+	var toSpentKey atomic.Int32
+	server := retrytest.NewServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") == "Bearer spent" {
+			toSpentKey.Add(1)
+			spent.ServeHTTP(w, r)
+			return
+		}
+		completion.ServeHTTP(w, r)
+	}))
+	var waited atomic.Int64
+	shared := &http.Client{Transport: retry.New(server.Transport(), append([]retry.Option{
+		retry.WithPacing(), retry.WithRetryRefused(529),
+		retry.WithQuotaKey(func(req *http.Request) string { return req.Header.Get("Authorization") }),
+		retry.WithObserver(func(e retry.Event) { waited.Add(int64(e.Waited)) }),
+	}, withHints...)...)}
+	ask := func(key string) error {
+		client := openai.NewClient(option.WithBaseURL(server.URL), option.WithAPIKey(key), option.WithMaxRetries(0), option.WithHTTPClient(shared))
+		_, err := client.Chat.Completions.New(t.Context(), openai.ChatCompletionNewParams{Model: "any"})
+		return err
+	}
+	for range 50 {
+		require.Error(t, ask("spent"))
+		require.NoError(t, ask("fresh"))
+	}
+	assert.EqualValues(t, 1, toSpentKey.Load())
+	assert.Zero(t, waited.Load())
 }

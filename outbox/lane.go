@@ -2,6 +2,8 @@ package outbox
 
 import (
 	"time"
+
+	"github.com/retry/retry/internal/ranking"
 )
 
 const (
@@ -20,7 +22,7 @@ type lane struct {
 
 	// Each chain that has messages and is not busy is in expiring, and in one of the others.
 	// Yielding are those that got a Retry-After, which holds all. They let the others go first.
-	ready, yielding, expiring ranking[chain]
+	ready, yielding, expiring ranking.Ranking[chain]
 
 	// Jobs are numbered as they begin.
 	jobs, lastDelivered, wokenAfter int64
@@ -61,11 +63,11 @@ func newLane(to origin, limits *limits) *lane {
 	}
 	return &lane{
 		limits: limits, to: to, chains: map[orderKey]*chain{}, suspects: map[*chain]struct{}{},
-		ready:    ranking[chain]{before: byDue, place: func(c *chain) *int { return &c.readyPlace }},
-		yielding: ranking[chain]{before: byDue, place: func(c *chain) *int { return &c.yieldPlace }},
-		expiring: ranking[chain]{
-			before: func(a, b *chain) bool { return a.deadline.Before(b.deadline) },
-			place:  func(c *chain) *int { return &c.expiryPlace },
+		ready:    ranking.Ranking[chain]{Before: byDue, Place: func(c *chain) *int { return &c.readyPlace }},
+		yielding: ranking.Ranking[chain]{Before: byDue, Place: func(c *chain) *int { return &c.yieldPlace }},
+		expiring: ranking.Ranking[chain]{
+			Before: func(a, b *chain) bool { return a.deadline.Before(b.deadline) },
+			Place:  func(c *chain) *int { return &c.expiryPlace },
 		},
 	}
 }
@@ -74,9 +76,9 @@ func newLane(to origin, limits *limits) *lane {
 // now, and so behind those that were.
 func (l *lane) change(c *chain, now time.Time, edit func()) {
 	wasRanked := c.expiryPlace != 0
-	l.ready.set(c, false)
-	l.yielding.set(c, false)
-	l.expiring.set(c, false)
+	l.ready.Set(c, false)
+	l.yielding.Set(c, false)
+	l.expiring.Set(c, false)
 	edit()
 	if c.busy {
 		return
@@ -91,9 +93,9 @@ func (l *lane) change(c *chain, now time.Time, edit func()) {
 	}
 	c.due = later(now, later(c.pause.end(), l.waitEnd(c.current())))
 	_, c.deadline = l.nextToExpire(c)
-	l.ready.set(c, c.yield == 0)
-	l.yielding.set(c, c.yield != 0)
-	l.expiring.set(c, true)
+	l.ready.Set(c, c.yield == 0)
+	l.yielding.Set(c, c.yield != 0)
+	l.expiring.Set(c, true)
 }
 
 // othersArrive reports whether the origin has accepted a message that was sent after it refused e.
@@ -130,7 +132,7 @@ func (l *lane) nextToExpire(c *chain) (*entry, time.Time) {
 
 // next returns the chain that has the lane's next job, and when. It is nil if there is none to wait for.
 func (l *lane) next(now time.Time) (_ *chain, at time.Time, expire bool) {
-	oldest := l.expiring.first()
+	oldest := l.expiring.First()
 	if oldest == nil || l.busy >= l.concurrency {
 		return nil, time.Time{}, false
 	}
@@ -146,10 +148,10 @@ func (l *lane) nextToSend(now time.Time) (c *chain, at time.Time) {
 		return nil, at // one attempt is enough to find out
 	}
 	opens := later(l.hold.end(), l.pause.end())
-	if c = l.ready.first(); c != nil {
+	if c = l.ready.First(); c != nil {
 		at = later(opens, c.due)
 	}
-	if y := l.yielding.first(); y != nil {
+	if y := l.yielding.First(); y != nil {
 		yieldAt := later(opens, y.due)
 		if l.busyAndReady > 0 || c != nil && !at.After(later(yieldAt, now)) {
 			yieldAt = later(yieldAt, y.due.Add(y.yield))

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/retry/retry/internal/ranking"
 )
 
 // A schedule knows which pending message is to be tried when. It holds a few words for each, and
@@ -14,17 +16,17 @@ type schedule struct {
 
 	mu    sync.Mutex
 	lanes map[origin]*lane
-	byDue ranking[lane]   // the lanes that have a job to come
-	byAge ranking[entry]  // all pending messages
-	busy  int             // jobs under way
-	idle  []chan struct{} // to close once nothing is pending or under way
+	byDue ranking.Ranking[lane]  // the lanes that have a job to come
+	byAge ranking.Ranking[entry] // all pending messages
+	busy  int                    // jobs under way
+	idle  []chan struct{}        // to close once nothing is pending or under way
 }
 
 func newSchedule(limits limits) *schedule {
 	return &schedule{
 		limits: limits, changed: make(chan struct{}, 1), lanes: map[origin]*lane{},
-		byDue: ranking[lane]{before: func(a, b *lane) bool { return a.due.Before(b.due) }, place: func(l *lane) *int { return &l.place }},
-		byAge: ranking[entry]{before: func(a, b *entry) bool { return a.enqueued.Before(b.enqueued) }, place: func(e *entry) *int { return &e.agePlace }},
+		byDue: ranking.Ranking[lane]{Before: func(a, b *lane) bool { return a.due.Before(b.due) }, Place: func(l *lane) *int { return &l.place }},
+		byAge: ranking.Ranking[entry]{Before: func(a, b *entry) bool { return a.enqueued.Before(b.enqueued) }, Place: func(e *entry) *int { return &e.agePlace }},
 	}
 }
 
@@ -45,7 +47,7 @@ func (s *schedule) inLane(to origin, edit func(l *lane, now time.Time)) {
 func (s *schedule) rank(l *lane, now time.Time) {
 	c, at, _ := l.next(now)
 	l.due = at
-	s.byDue.set(l, c != nil)
+	s.byDue.Set(l, c != nil)
 	if len(l.chains) == 0 && !later(l.hold.end(), l.pause.end()).After(now) {
 		delete(s.lanes, l.to)
 	}
@@ -56,7 +58,7 @@ func (s *schedule) announce() {
 	case s.changed <- struct{}{}:
 	default:
 	}
-	if s.byAge.Len() == 0 && s.busy == 0 {
+	if len(s.byAge.Items) == 0 && s.busy == 0 {
 		for _, waiter := range s.idle {
 			close(waiter)
 		}
@@ -117,7 +119,7 @@ func (s *schedule) insert(st state, back *setback) {
 			l.suspects[c] = struct{}{}
 		}
 		l.pending++
-		s.byAge.set(e, true)
+		s.byAge.Set(e, true)
 		l.change(c, now, func() { c.insert(e) })
 	})
 }
@@ -144,7 +146,7 @@ func (s *schedule) remove(st state) {
 func (s *schedule) removeFrom(l *lane, c *chain, id ID, now time.Time) {
 	if i, found := c.find(id); found {
 		l.pending--
-		s.byAge.set(c.entries[i], false)
+		s.byAge.Set(c.entries[i], false)
 		l.change(c, now, func() { c.removeAt(i) })
 	}
 }
@@ -155,7 +157,7 @@ func (s *schedule) take() (_ job, ok bool, again time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	for l := s.byDue.first(); l != nil; l = s.byDue.first() {
+	for l := s.byDue.First(); l != nil; l = s.byDue.First() {
 		if l.due.After(now) {
 			return job{}, false, l.due
 		}
@@ -182,7 +184,7 @@ func (s *schedule) settle(j job, f fate) {
 		if i, found := j.chain.find(j.id); found {
 			e = j.chain.entries[i]
 			e.enqueued = earlier(e.enqueued, now) // in case the clock has jumped back
-			s.byAge.set(e, true)
+			s.byAge.Set(e, true)
 		}
 		l.learn(j, e, f, now)
 	})
@@ -229,8 +231,8 @@ func (s *schedule) whenIdle() (_ <-chan struct{}, stop func()) {
 func (s *schedule) backlog() (pending int, oldest time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e := s.byAge.first(); e != nil {
+	if e := s.byAge.First(); e != nil {
 		oldest = e.enqueued.Round(0)
 	}
-	return s.byAge.Len(), oldest
+	return len(s.byAge.Items), oldest
 }

@@ -40,22 +40,6 @@ func TestADeadOriginGetsAHundredRetriesAndFiveASecond(t *testing.T) {
 
 func withPacing(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithPacing()) }
 
-func TestQuotas(t *testing.T) {
-	for _, q := range stormtest.Quotas {
-		check := func(wrap func(http.RoundTripper) http.RoundTripper, minSuccess, maxLoad, maxTime float64) func(*testing.T) {
-			return func(t *testing.T) {
-				got := q.Run(t, wrap)
-				t.Logf("success %.2f%%, load %.3f, time %.3f", 100*got.Success, got.Load, q.Time(got))
-				assert.GreaterOrEqual(t, got.Success, minSuccess)
-				assert.LessOrEqual(t, got.Load, maxLoad)
-				assert.LessOrEqual(t, q.Time(got), maxTime)
-			}
-		}
-		t.Run(q.Name, check(withDefaults, q.MinSuccess, q.MaxLoad, 1.3))
-		t.Run(q.Name+", paced", check(withPacing, 0.998, q.PacedLoad, q.PacedTime))
-	}
-}
-
 func TestCallsLeaveALineThatGoesNowhere(t *testing.T) {
 	assert.LessOrEqual(t, stormtest.Always429.Run(t, withDefaults).Latency(0.5), 8*time.Second)
 }

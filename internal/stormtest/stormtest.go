@@ -4,6 +4,7 @@ package stormtest
 
 import (
 	"context"
+	"maps"
 	"math"
 	"net"
 	"net/http"
@@ -50,6 +51,7 @@ type Request struct {
 type Answer struct {
 	Status     int
 	Takes      time.Duration
+	Header     http.Header   // may be nil
 	RetryAfter time.Duration // rounded up to seconds; zero means none
 }
 
@@ -171,6 +173,7 @@ func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, &net.OpError{Op: "dial", Net: "tcp", Err: syscall.ECONNREFUSED}
 	}
 	resp := &http.Response{StatusCode: answer.Status, Header: http.Header{}, Body: http.NoBody, Request: req}
+	maps.Copy(resp.Header, answer.Header)
 	if answer.RetryAfter > 0 {
 		resp.Header.Set("Retry-After", strconv.Itoa(int(math.Ceil(answer.RetryAfter.Seconds()))))
 	}

@@ -3,19 +3,27 @@ package upstream
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"time"
 
 	"github.com/retry/retry/internal/upstream/health"
 )
 
-// The reasons for which Acquire gives no permit. It may also return a *LimiterError.
+// The reasons for which Acquire gives no permit. It may also return a *PauseError or a *LimiterError.
 var (
 	ErrCanceled   = errors.New("the call has ended")
 	ErrDown       = errors.New("the server is down, so the request was not sent")
 	ErrOverBudget = errors.New("the budget has no token for a retry")
 	ErrTooLate    = errors.New("the server is limiting requests, and this one's turn would come too late")
 )
+
+// A PauseError says that the server has asked for a longer wait than the call can make.
+type PauseError struct{ Left time.Duration }
+
+func (e *PauseError) Error() string {
+	return fmt.Sprintf("the server asked for no requests for another %v", e.Left.Round(time.Millisecond))
+}
 
 // A LimiterError is the error of the Config's Limiter.
 type LimiterError struct{ Err error }
@@ -91,6 +99,27 @@ func (a *acquisition) pick() error {
 	}
 }
 
+// awaitTurn waits out the call's own delay, in its quota's queue if it has to join that.
+func (a *acquisition) awaitTurn() error {
+	if q := a.findQuota(a.permit.url, a.r.quotaKey); q != nil && a.queues(a.r) {
+		return a.queue(q)
+	}
+	if !a.r.NotBefore.IsZero() && !a.sleep(time.Until(a.r.NotBefore), nil) {
+		return ErrCanceled
+	}
+	return nil
+}
+
+// queues reports whether r's attempt must wait for a turn, if its quota has an entry.
+func (p *Pool) queues(r *Request) bool {
+	return p.pausesAll() || r.AfterRefusal && p.config.Budget != nil
+}
+
+// paused reports whether a pause holds the attempt.
+func (a *acquisition) paused() bool {
+	return a.pausesAll() && !a.permit.probe && a.findQuota(a.permit.url, a.r.quotaKey).pauseLeft(time.Now()) > 0
+}
+
 // pay takes what an attempt costs: a retry pays a token from the budget, and a copy one of the hedger's.
 //
 // A retry that finds no token waits for the answers to those that had one. They may show that the
@@ -100,13 +129,13 @@ func (a *acquisition) pay() error {
 		return ErrOverBudget
 	}
 	e := a.find(a.permit.sentTo)
-	if a.r.Kind != Retry || a.config.Budget == nil || e == nil || a.permit.paid != nil || a.permit.free {
+	if a.r.Kind != Retry || a.config.Budget == nil || e == nil {
 		return nil
 	}
 	paidBefore, _ := e.bucket.counts()
 	for began := time.Now(); ; {
 		now := time.Now()
-		if allowed, paid := e.bucket.take(now); paid {
+		if allowed, paid := e.bucket.take(now, a.r.AfterRefusal); paid {
 			a.permit.paid = &e.bucket
 			return nil
 		} else if allowed {

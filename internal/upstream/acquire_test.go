@@ -37,7 +37,7 @@ func playCall(p *Pool, u *url.URL, random *rand.Rand) (permits int) {
 	time.Sleep(some(2 * time.Second))
 	ctx, cancel := context.WithTimeout(context.Background(), some(10*time.Second))
 	defer cancel()
-	r := p.NewRequest(u)
+	r := p.NewRequest(u, "")
 	r.LongestWait = 5 * time.Second
 	for permit := (Permit{}); permits < 4 && !r.Exhausted() && p.Acquire(ctx, &r, &permit) == nil; permits++ {
 		time.Sleep(some(50 * time.Millisecond))
@@ -85,7 +85,7 @@ func TestAllThatPermitsHeldComesBack(t *testing.T) {
 func TestAPlanChangesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p, _ := New(Config{Breaker: true})
-		r, permit := p.NewRequest(&url.URL{Scheme: "http", Host: "a"}), Permit{}
+		r, permit := p.NewRequest(&url.URL{Scheme: "http", Host: "a"}, ""), Permit{}
 		for p.Acquire(t.Context(), &r, &permit) == nil {
 			time.Sleep(100 * time.Millisecond)
 			permit.Done(Result{Class: health.Failed})

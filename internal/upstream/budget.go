@@ -75,14 +75,19 @@ func (b *bucket) failed(now time.Time) {
 }
 
 // take reports whether a retry may go, and whether it paid a token for that. If so, settle must follow.
-func (b *bucket) take(now time.Time) (allowed, paid bool) {
+// A retry after a refusal is paced by its queue, and so pays only while the endpoint accepts nothing.
+func (b *bucket) take(now time.Time, afterRefusal bool) (allowed, paid bool) {
 	if b.streak.Load() >= healthyStreak {
 		return true, false
 	}
 	b.lock(now)
 	defer b.mu.Unlock()
+	alive := b.Lenient && b.failuresInARow < deadStreak
+	if alive && afterRefusal {
+		return true, false
+	}
 	if b.spent+1 > b.Tokens+1e-9 { // the margin is for rounding: ten times 0.1 must make a token
-		return b.Lenient && b.failuresInARow < deadStreak && b.successShare > lossyShare*b.weight, false
+		return alive && b.successShare > lossyShare*b.weight, false
 	}
 	b.spent++
 	b.paid++

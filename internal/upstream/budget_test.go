@@ -11,7 +11,7 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // drain takes tokens until there are none, and returns how many it got.
 func drain(b *bucket, now time.Time) (tokens int) {
-	for _, paid := b.take(now); paid; _, paid = b.take(now) {
+	for _, paid := b.take(now, false); paid; _, paid = b.take(now, false) {
 		tokens++
 	}
 	return tokens
@@ -59,7 +59,7 @@ func TestWhenARetryNeedsNoToken(t *testing.T) {
 				b.failed(start)
 			}
 		}
-		allowed, paid := b.take(start)
+		allowed, paid := b.take(start, false)
 		assert.Equal(t, tc.want, allowed, name)
 		assert.False(t, paid, name)
 	}

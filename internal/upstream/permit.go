@@ -1,11 +1,13 @@
 package upstream
 
 import (
+	"cmp"
+	"net/http"
 	"net/url"
 	"time"
 
+	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/upstream/health"
-	"github.com/retry/retry/internal/upstream/line"
 )
 
 // A Permit is leave to send one attempt.
@@ -21,8 +23,9 @@ type Permit struct {
 	endpoint *endpoint // nil if nothing was known of the origin
 	lease    health.Lease[*endpoint]
 	paid     *bucket // nil if it cost no token
-	free     bool
-	turn     line.Turn
+	quotaKey origin.Key
+	probe    bool      // it goes during a pause, to see whether that has ended
+	turn     int64     // its number among the attempts of its quota; zero if that had no entry
 	sent     time.Time // zero if there is no endpoint
 	done     bool
 }
@@ -30,8 +33,9 @@ type Permit struct {
 // A Result is what came of an attempt.
 type Result struct {
 	Class   health.Class
-	RetryAt time.Time // the end of the wait that the server asked for; zero if it asked for none
-	SentTo  *url.URL  // where the attempt went, if the caller's hook changed that; may be nil
+	RetryAt time.Time   // the end of the wait that the server asked for; zero if it asked for none
+	Header  http.Header // of the response; may be nil
+	SentTo  *url.URL    // where the attempt went, if the caller's hook changed that; may be nil
 }
 
 // reset makes p a permit for r that holds nothing yet.
@@ -39,6 +43,7 @@ func (p *Permit) reset(pool *Pool, r *Request) {
 	waited := p.Waited
 	*p = Permit{}
 	p.Waited, p.pool, p.kind, p.url, p.sentTo = waited, pool, r.Kind, r.url, r.sentTo
+	p.quotaKey = r.quotaKey
 }
 
 func (p *Permit) assign(lease health.Lease[*endpoint]) {
@@ -49,12 +54,11 @@ func (p *Permit) assign(lease health.Lease[*endpoint]) {
 }
 
 func (p *Permit) depart() {
-	if p.endpoint == nil {
-		return
+	if p.endpoint != nil || p.pool.config.Pacing {
+		p.sent = time.Now()
 	}
-	p.sent = time.Now()
-	if hedger := p.endpoint.group.hedger; hedger != nil && p.kind != Copy {
-		hedger.earn()
+	if p.endpoint != nil && p.endpoint.group.hedger != nil && p.kind != Copy {
+		p.endpoint.group.hedger.earn()
 	}
 }
 
@@ -90,7 +94,7 @@ func (p *Permit) Done(r Result) {
 		p.record(r, failed, time.Now())
 	}
 	p.lease.Release()
-	p.reportToQuota(r, succeeded, failed)
+	p.reportToQuota(r, succeeded)
 }
 
 // record tells the attempt's endpoint of r.
@@ -100,7 +104,7 @@ func (p *Permit) record(r Result, failed bool, now time.Time) {
 	}
 	e := p.endpoint
 	if e == nil {
-		e, p.sent = p.pool.open(p.url, now), now
+		e, p.sent = p.pool.open(p.url, now), cmp.Or(p.sent, now)
 	}
 	e.health.Record(r.Class, p.sent, now)
 	switch hedger := e.group.hedger; {

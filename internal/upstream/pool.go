@@ -18,7 +18,6 @@ import (
 
 	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/upstream/health"
-	"github.com/retry/retry/internal/upstream/line"
 )
 
 // Config is what a Pool does. The zero value lets every attempt go at once.
@@ -26,9 +25,8 @@ type Config struct {
 	Budget  *Budget // nil for none
 	Limiter interface{ Wait(context.Context) error }
 
-	Pacing       bool // first attempts queue too, and a Retry-After pauses all calls
-	HostPause    bool // a Retry-After pauses all calls
-	LongestPause time.Duration
+	Pacing    bool // first attempts queue too, and a Retry-After pauses all calls
+	HostPause bool // a Retry-After pauses all calls
 
 	Groups     []Group
 	Breaker    bool
@@ -51,7 +49,10 @@ type Pool struct {
 
 	members   map[origin.Key]*endpoint // of the groups; never changed after New
 	endpoints table[endpoint]          // all others
-	lines     line.Lines
+	quotas    table[quota]
+
+	// The hashes of quotas that have accepted a call while they had no entry. A hash has one place here.
+	accepted [1024]atomic.Uint64
 }
 
 // An endpoint is one origin that attempts go to.
@@ -61,8 +62,6 @@ type endpoint struct {
 	health  *health.Member[*endpoint]
 	bucket  bucket
 	waiting atomic.Int64 // calls that Acquire holds back
-
-	pausedUntil atomic.Pointer[time.Time]
 }
 
 // A group is the endpoints that a call may go to. One that stands alone has a group of its own.
@@ -80,7 +79,6 @@ func New(config Config) (*Pool, error) {
 	}
 	p.recoveredAfter = p.budget.recoveredAfter()
 	p.tracksAll = config.Breaker || config.Hedging || config.Limiter != nil
-	p.lines.Rules = line.Rules{Paces: config.Pacing, Pauses: config.HostPause, LongestHold: config.LongestPause}
 	for _, g := range config.Groups {
 		if err := p.addGroup(g); err != nil {
 			return nil, err
@@ -117,9 +115,14 @@ func (p *Pool) newGroup(ordered bool) *group {
 }
 
 func (p *Pool) newEndpoint(u *url.URL, g *group) *endpoint {
-	e := &endpoint{url: &url.URL{Scheme: strings.Clone(u.Scheme), Host: strings.Clone(u.Host)}, group: g}
+	e := &endpoint{url: originOf(u), group: g}
 	e.health, e.bucket.Budget = g.Add(e), p.budget
 	return e
+}
+
+// originOf returns a copy of u's scheme and host, which keeps nothing else of u in memory.
+func originOf(u *url.URL) *url.URL {
+	return &url.URL{Scheme: strings.Clone(u.Scheme), Host: strings.Clone(u.Host)}
 }
 
 // find returns the endpoint of u's origin, or nil if it has none. It takes no lock.
@@ -158,7 +161,7 @@ func (p *Pool) SameGroup(a, b *url.URL) bool {
 // Quiet reports whether a first attempt to u needs nothing from Acquire. It then has [Pool.QuietPermit].
 // This is the way of a healthy call, so it takes no lock, reads no clock and does not allocate.
 func (p *Pool) Quiet(u *url.URL) bool {
-	if p.tracksAll || p.lines.TakesAll() && p.lines.Has(u) {
+	if p.tracksAll || p.config.Pacing || !p.quotas.empty() && p.findQuota(u, 0) != nil {
 		return false
 	}
 	e := p.find(u)
@@ -171,7 +174,7 @@ func (p *Pool) QuietPermit(u *url.URL) Permit { return Permit{pool: p, url: u, s
 // Served is short for a QuietPermit that is done with a success. Like Quiet, it costs next to nothing.
 func (p *Pool) Served(u *url.URL) {
 	p.credit(u)
-	p.lines.Accepted(u, line.Turn{})
+	p.noteAccepted(u, 0)
 }
 
 // credit counts a success for u's budget, and forgets an endpoint that has recovered.

@@ -1,98 +1,196 @@
 package upstream
 
 import (
-	"fmt"
+	"hash/maphash"
+	"net/url"
+	"sync"
+	"sync/atomic"
 	"time"
 
+	"github.com/retry/retry/internal/limitheader"
+	"github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/ranking"
 	"github.com/retry/retry/internal/upstream/health"
-	"github.com/retry/retry/internal/upstream/line"
 )
 
-// A PauseError says that the server has asked for a longer wait than the call can make.
-type PauseError struct{ Left time.Duration }
+const (
+	lately      = 5 * time.Minute       // a quota that accepted a call within this time is still worth waiting for
+	forgetAfter = 30 * time.Second      // a quota that holds nothing back is forgotten after so long with no news
+	pauseProbe  = time.Minute           // during a longer pause, one call this often sees whether it has ended
+	oneWay      = 50 * time.Millisecond // about how long a request takes to reach its server
+	never       = 100 * 365 * 24 * time.Hour
 
-func (e *PauseError) Error() string {
-	return fmt.Sprintf("the server asked for no requests for another %v", e.Left.Round(time.Millisecond))
+	// If only retries queue, first attempts will use most of what the server accepts.
+	retriesShare = 0.25
+)
+
+var seed = maphash.MakeSeed()
+
+// A quota is how fast the calls with one key may go to one origin. It has an entry in the pool only
+// from a refusal, a pause or an announcement on. Its moments are lengths of time since it was created.
+type quota struct {
+	url       *url.URL // only a scheme and a host
+	created   time.Time
+	pausesAll bool // a Retry-After holds every call, and not only the one that got it
+
+	mu        sync.Mutex
+	pace      pace
+	allowance allowance
+	waiters   ranking.Ranking[waiter]
+	joined    int64         // waiters so far
+	lastTurn  time.Duration // when the last was due
+	lastNews  time.Duration // of a refusal or an announcement
+	accepted  bool          // some call was, at pace.lastAccept
+
+	pausedUntil, lastProbe time.Duration
+	spread                 time.Duration // the time over which a pause lets its calls go, if no rate is learned
 }
 
-// pauseLeft returns what is left of the Retry-After of e, a member of r's group.
-func (p *Pool) pauseLeft(r *Request, e *endpoint, now time.Time) time.Duration {
-	if until := e.pausedUntil.Load(); until != nil {
-		return max(until.Sub(now), 0)
-	}
-	return 0
+// lock locks q, and returns the time given as one of q's moments.
+func (q *quota) lock(now time.Time) time.Duration {
+	q.mu.Lock()
+	return q.at(now)
 }
 
-func (a *acquisition) paused() bool { return a.lines.Held(a.permit.url) }
+func (q *quota) at(t time.Time) time.Duration { return min(max(t.Sub(q.created), 0), never) }
 
-// A toll lets the line pay the budget for a call.
-type toll struct {
-	bucket        *bucket
-	allowed, paid bool
-}
+func (p *Pool) pausesAll() bool { return p.config.Pacing || p.config.HostPause }
 
-func (t *toll) Pay(now time.Time) bool {
-	t.allowed, t.paid = t.bucket.take(now)
-	return t.allowed
-}
-
-// awaitTurn waits out the call's own delay, in its origin's queue if it has to join that.
-func (a *acquisition) awaitTurn() error {
-	r, u := a.r, a.permit.url
-	if (r.AfterRefusal || a.lines.TakesAll()) && a.lines.Has(u) {
-		if r.Kind == Copy {
-			return ErrTooLate
-		}
-		if err := a.queue(); err != nil {
-			return err
-		}
-	}
-	if !r.NotBefore.IsZero() && !a.sleep(time.Until(r.NotBefore), nil) {
-		return ErrCanceled
-	}
-	return nil
-}
-
-func (a *acquisition) queue() error {
-	r := a.r
-	now := time.Now()
-	terms := line.Terms{NotBefore: r.NotBefore, Latest: now.Add(r.TimeLeft(a.ctx, now)), Patience: r.LongestWait}
-	terms.Deadline, _ = a.ctx.Deadline()
-	payer := &toll{bucket: &a.open(a.permit.sentTo, time.Now()).bucket}
-	if r.AfterRefusal && a.lines.Learns() && a.budget.PerSecond > 0 && a.budget.Tokens >= 1 {
-		terms.Toll = payer
-	}
-	ticket := a.lines.Join(a.permit.url, terms)
-	if ticket == nil {
+// findQuota returns the quota of a key at u's origin, or nil if that has no entry. It takes no lock.
+func (p *Pool) findQuota(u *url.URL, key origin.Key) *quota {
+	if p.quotas.empty() {
 		return nil
 	}
-	outcome := ticket.Wait(a.sleep)
-	if a.permit.turn, a.permit.free = outcome.Turn, payer.allowed; payer.paid {
-		a.permit.paid = payer.bucket
-	}
-	switch {
-	case outcome.Verdict == line.Go:
-		return nil
-	case outcome.Verdict == line.Canceled:
-		return ErrCanceled
-	case outcome.HoldLeft > 0:
-		return &PauseError{outcome.HoldLeft}
-	}
-	return ErrTooLate
+	return p.quotas.get(origin.KeyOf(u) + key)
 }
 
-func (p *Permit) reportToQuota(r Result, succeeded, failed bool) {
+func (p *Pool) openQuota(u *url.URL, key origin.Key, now time.Time) *quota {
+	return p.quotas.add(origin.KeyOf(u)+key, func() *quota {
+		place, hash := p.placeInAccepted(u, key)
+		return &quota{url: originOf(u), created: now, pausesAll: p.pausesAll(), waiters: noWaiters, accepted: place.CompareAndSwap(hash, 0)}
+	}, func(q *quota) (worth float64) {
+		at := q.lock(now)
+		defer q.mu.Unlock()
+		return float64(len(q.waiters.Items)) + max(q.pausedUntil-at, 0).Seconds()
+	})
+}
+
+// placeInAccepted uses a hash that is quicker than origin.KeyOf, since every healthy call pays for it.
+func (p *Pool) placeInAccepted(u *url.URL, key origin.Key) (_ *atomic.Uint64, hash uint64) {
+	hash = maphash.String(seed, u.Host) + uint64(key)
+	return &p.accepted[hash%uint64(len(p.accepted))], hash
+}
+
+// noteAccepted remembers that a quota has accepted a call, for when it gets an entry. It writes only what is new.
+func (p *Pool) noteAccepted(u *url.URL, key origin.Key) {
+	if place, hash := p.placeInAccepted(u, key); place.Load() != hash {
+		place.Store(hash)
+	}
+}
+
+// reportToQuota tells the attempt's quota of r.
+func (p *Permit) reportToQuota(r Result, succeeded bool) {
+	config, q := &p.pool.config, p.pool.findQuota(p.url, p.quotaKey)
+	refused := r.Class == health.Refused && (config.Pacing || !config.HostPause && config.Budget != nil)
+	pauses := !r.RetryAt.IsZero() && (refused || p.pool.pausesAll() || p.Host != "")
+	announces := config.Pacing && limitheader.Announces(r.Header)
 	if succeeded {
-		p.pool.lines.Accepted(p.url, p.turn)
+		p.pool.noteAccepted(p.url, p.quotaKey)
 	}
-	if !failed {
+	if !refused && !pauses && !announces && (q == nil || !succeeded) {
 		return
 	}
-	now := time.Now()
-	if p.Host != "" && !r.RetryAt.IsZero() {
-		p.endpoint.pausedUntil.Store(new(r.RetryAt))
+	clock := time.Now()
+	if q == nil {
+		q = p.pool.openQuota(p.url, p.quotaKey, clock)
 	}
-	if p.pool.config.Budget != nil || p.pool.lines.TakesAll() {
-		p.pool.lines.Failed(p.url, p.turn, now, r.Class == health.Refused, max(r.RetryAt.Sub(now), 0))
+	now := q.lock(clock)
+	defer q.mu.Unlock()
+	if announces {
+		q.announce(p, r, clock)
 	}
+	switch {
+	case refused:
+		q.refused(p, pauses && q.pausesAll, now)
+	case succeeded:
+		q.succeeded(p, now)
+	}
+	if pauses {
+		q.pause(q.at(r.RetryAt), now)
+	}
+	if q.wakeFirst(); q.idle(now) {
+		p.pool.quotas.remove(origin.KeyOf(p.url)+p.quotaKey, q)
+	}
+}
+
+func (q *quota) idle(now time.Duration) bool {
+	return len(q.waiters.Items) == 0 && now >= max(q.lastNews, q.pausedUntil)+forgetAfter && now >= q.allowance.reset
+}
+
+func (q *quota) accepting(now time.Duration) bool {
+	return q.accepted && now-q.pace.lastAccept <= lately
+}
+
+func (q *quota) succeeded(p *Permit, now time.Duration) {
+	if q.accepted = true; q.pausesAll {
+		q.pace.accepted(now, 1)
+	} else {
+		q.pace.accepted(now, retriesShare)
+	}
+	if p.probe {
+		q.pausedUntil = min(q.pausedUntil, now)
+	}
+}
+
+func (q *quota) refused(p *Permit, pauses bool, now time.Duration) {
+	q.lastNews = now
+	q.allowance.refused()
+	if q.pace.start(); p.turn > 0 { // only a turn says something of the rate
+		q.pace.refused(now-q.at(p.sent), pauses, pauses && q.pausedUntil <= now)
+	}
+}
+
+func (q *quota) announce(p *Permit, r Result, clock time.Time) {
+	announced, ok := limitheader.Tightest(r.Header, clock)
+	if !ok {
+		q.allowance = allowance{sent: q.allowance.sent}
+		return
+	}
+	now := q.at(clock)
+	from := now
+	if !announced.Absolute { // the server began to count when the request reached it
+		from = min(now, p.sent.Sub(q.created)+oneWay)
+	}
+	q.lastNews = now
+	q.allowance.announce(announced, p.turn, from, now)
+}
+
+// pause holds the quota's calls until the time given. It never shortens a pause.
+func (q *quota) pause(until, now time.Duration) {
+	longer := until - q.pausedUntil
+	if q.lastProbe = now; longer > 0 {
+		q.pausedUntil, q.spread = until, min(until-now, time.Second)
+	}
+	if longer > 100*time.Millisecond && q.pausesAll {
+		for _, w := range q.waiters.Items { // those that cannot wait so long must leave now
+			w.wakeUp()
+		}
+	}
+}
+
+// pauseLeft returns what is left of the quota's pause, or zero if a probe is due. q may be nil.
+func (q *quota) pauseLeft(clock time.Time) time.Duration {
+	if q == nil {
+		return 0
+	}
+	now := q.lock(clock)
+	defer q.mu.Unlock()
+	if q.dueForProbe(now) {
+		return 0
+	}
+	return max(q.pausedUntil-now, 0)
+}
+
+func (q *quota) dueForProbe(now time.Duration) bool {
+	return now-q.lastProbe >= pauseProbe && q.pausedUntil-now > pauseProbe
 }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"hash/maphash"
 	"math"
 	"net/url"
 	"slices"
@@ -34,6 +35,8 @@ type Request struct {
 	url    *url.URL // where the call is addressed
 	sentTo *url.URL // where its last attempt went, which is whose budget a retry pays
 
+	quotaKey origin.Key // a hash; zero for none
+
 	group           *group    // nil if it is addressed to no group
 	only, preferred *endpoint // a redirect may set one of these
 	tried           []tried   // oldest first
@@ -45,9 +48,13 @@ type tried struct {
 	permanent bool // another attempt there would fail in the same way
 }
 
-// NewRequest returns the Request for the first attempt of a call to u.
-func (p *Pool) NewRequest(u *url.URL) Request {
+// NewRequest returns the Request for the first attempt of a call to u. Calls with
+// different keys have different quotas. Only a hash of the key is kept.
+func (p *Pool) NewRequest(u *url.URL, quotaKey string) Request {
 	r := Request{url: u, sentTo: u}
+	if quotaKey != "" {
+		r.quotaKey = origin.Key(maphash.String(seed, quotaKey))
+	}
 	if e := p.find(u); e != nil && e.group.size > 0 {
 		r.group = e.group
 	}
@@ -109,9 +116,9 @@ func (p *Pool) cost(r *Request, e *endpoint, now time.Time) health.Cost {
 		return health.Cost{}
 	}
 	visit := slices.IndexFunc(r.tried, func(t tried) bool { return t.endpoint == e })
-	cost := health.Cost{Tried: visit + 1, Pause: p.pauseLeft(r, e, now)}
+	cost := health.Cost{Tried: visit + 1, Pause: p.findQuota(e.url, r.quotaKey).pauseLeft(now)}
 	cost.Excluded = visit >= 0 && r.tried[visit].permanent || r.only != nil && e != r.only
-	cost.TooLate = r.Kind != First && cost.Pause > r.LongestWait
+	cost.TooLate = (r.Kind != First || p.pausesAll()) && cost.Pause > r.LongestWait
 	if r.Kind == First && r.preferred != nil && e != r.preferred {
 		cost.Tried = 1
 	}
@@ -123,20 +130,29 @@ type Plan struct {
 	Down    bool          // Acquire would fail with ErrDown
 	Untried bool          // it would go to a member of its group that the call has not tried
 	Pause   time.Duration // what is left of the Retry-After of that member, tried or not
+
+	QueueWait time.Duration // how long it would probably wait for its turn
+	Accepting bool          // its quota has lately accepted some call
 }
 
 // Plan looks ahead to the Acquire for r, and changes nothing.
-func (p *Pool) Plan(r *Request, now time.Time) Plan {
-	g := p.groupOf(r)
-	if g == nil {
-		return Plan{}
+func (p *Pool) Plan(r *Request, now time.Time) (plan Plan) {
+	u := r.url
+	if g := p.groupOf(r); g != nil {
+		e, ok := g.Best(now, true, func(e *endpoint) health.Cost { return p.cost(r, e, now) })
+		if !ok {
+			return Plan{Down: g.DownForLong()}
+		}
+		cost := p.cost(r, e, now)
+		u, plan.Untried, plan.Pause = e.url, r.InGroup() && cost.Tried == 0, cost.Pause
 	}
-	e, ok := g.Best(now, true, func(e *endpoint) health.Cost { return p.cost(r, e, now) })
-	if !ok {
-		return Plan{Down: g.DownForLong()}
+	if q := p.findQuota(u, r.quotaKey); q != nil && p.queues(r) {
+		plan.QueueWait, plan.Accepting = q.outlook(now)
+		if !p.pausesAll() {
+			plan.QueueWait = min(plan.QueueWait, r.LongestWait)
+		}
 	}
-	cost := p.cost(r, e, now)
-	return Plan{Untried: r.InGroup() && cost.Tried == 0, Pause: cost.Pause}
+	return plan
 }
 
 // groupOf returns the endpoints that r could go to, or nil if nothing is known of its origin.

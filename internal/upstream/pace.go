@@ -1,0 +1,115 @@
+package upstream
+
+import "time"
+
+// These numbers were tuned together on jobs drawn at random, and checked on other draws.
+const (
+	startRate, leastRate = 16.0, 0.125 // turns a second
+	leastOfThroughput    = 0.04        // so that a queue soon notices when a closed window opens
+
+	searchRise = 0.065    // for each turn
+	overLimit  = 0.42     // a share of refusals that ends a search
+	shareFade  = 1.0 / 16 // that share is of about the last 16 turns
+	overshoot  = 1.6      // how far a search has passed the limit by then
+
+	leastRise, mostRise = 0.004, 0.1 // for each turn
+	riseAfter           = 9          // turns with no refusal, after which the rise has doubled
+	cut, cutPerRepeat   = 0.18, 0.1
+
+	closedAfter = 7   // refusals in a row, which show that the server accepts nothing for now
+	collapse    = 2.5 // a rate that has fallen so far from where a search ended is searched again
+
+	// The answer to a change of rate comes only after a delay. At most so many turns count in that time.
+	turnsPerDelay = 5.0
+	leastDelay    = 20 * time.Millisecond
+	pauseDelay    = 2 * time.Second // a refusal with a pause costs more, and so counts as this much delay
+
+	throughputFade = 1 - 1.0/250 // throughput is an average over about 250 accepted calls
+	recovery       = 1.4         // for each of those, while the rate is below its target
+)
+
+// A pace learns how many turns a second a server accepts. It only does arithmetic: the time is passed in.
+//
+// It starts with a search, in which the rate rises quickly until about four turns in ten are refused.
+// Random refusals are seldom so many, and so do not slow it. From then on it follows the limit: each
+// refusal cuts the rate, and each turn raises it, by more the longer no refusal has come. It searches
+// again when a server that had stopped accepting starts, and when the rate has collapsed.
+//
+// The zero value has no rate, and sets no limit.
+type pace struct {
+	rate      float64
+	searching bool
+	found     float64 // the rate at which the last search ended
+
+	refusedShare  float64
+	refusedInARow float64
+	cleanTurns    float64       // since the last refusal
+	delay         time.Duration // from the last refused turn to its answer
+	pauses        bool          // that refusal paused the queue
+
+	accepts, seconds float64 // their ratio is the throughput
+	lastAccept       time.Duration
+}
+
+// throughput returns how many calls a second the server has lately accepted.
+func (p *pace) throughput() float64 { return p.accepts / max(p.seconds, 1) }
+
+// weight returns how much one turn counts, if the effect of a change takes so long to show.
+func (p *pace) weight(delay time.Duration) float64 {
+	return 1 / max(1, p.rate*max(delay, leastDelay).Seconds()/turnsPerDelay)
+}
+
+// turn counts a turn. Only one that the rate held back can show that the rate is too low.
+func (p *pace) turn(heldBack bool) {
+	weight := p.weight(p.delay)
+	p.refusedShare *= 1 - shareFade*weight
+	switch {
+	case !heldBack:
+	case p.searching:
+		p.rate *= 1 + searchRise*weight
+	default:
+		caution := 1.0
+		if p.pauses && p.rate > p.throughput() {
+			caution = p.weight(p.delay+pauseDelay) / weight
+		}
+		p.cleanTurns += caution
+		p.rate *= 1 + weight*caution*min(leastRise*(1+p.cleanTurns*p.cleanTurns/(riseAfter*riseAfter)), mostRise)
+	}
+}
+
+// accepted counts a call that the server accepted. share is how much of the throughput goes through the queue.
+func (p *pace) accepted(now time.Duration, share float64) {
+	p.accepts, p.seconds = throughputFade*(p.accepts+1), throughputFade*(p.seconds+(now-p.lastAccept).Seconds())
+	p.rate = max(p.rate, min(recovery*p.rate, share*p.throughput()))
+	collapsed := p.rate < p.found/collapse && p.refusedShare < overLimit && !p.pauses
+	if share == 1 && (p.refusedInARow >= closedAfter || collapsed) {
+		p.searching = true
+	}
+	p.lastAccept, p.refusedInARow = now, 0
+}
+
+// start sets a first rate, if there is none.
+func (p *pace) start() {
+	if p.rate == 0 {
+		p.rate, p.searching = startRate, true
+	}
+}
+
+// refused counts a turn that was refused after a delay. startsPause says that this has paused the queue.
+func (p *pace) refused(delay time.Duration, pauses, startsPause bool) {
+	p.delay, p.pauses, p.cleanTurns = delay, pauses, 0
+	weight := p.weight(delay)
+	p.refusedShare += shareFade * weight
+	if p.refusedInARow++; p.searching {
+		if p.refusedShare < overLimit && !pauses {
+			return
+		}
+		p.searching, p.rate = false, p.rate/overshoot
+		p.found = min(p.rate, overshoot*p.throughput())
+	}
+	if startsPause {
+		weight = 1
+	}
+	p.rate /= 1 + weight*(cut+cutPerRepeat*min(p.refusedInARow-1, closedAfter))
+	p.rate = max(p.rate, leastRate, leastOfThroughput*p.throughput())
+}

@@ -1,0 +1,200 @@
+package retry_test
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/retry/retry"
+)
+
+var byQuery = retry.WithQuotaKey(func(req *http.Request) string { return req.URL.RawQuery })
+
+func TestWhichRefusalsUseUpAttempts(t *testing.T) {
+	plain := func(opts ...retry.Option) func(http.RoundTripper) http.RoundTripper {
+		return func(base http.RoundTripper) http.RoundTripper {
+			return retry.New(base, append(opts, every(time.Second))...)
+		}
+	}
+	for name, tc := range map[string]struct {
+		wrap     func(http.RoundTripper) http.RoundTripper
+		accepted string // the URL of an earlier success
+		answer   baseFunc
+		sends    int
+	}{
+		"none, while the quota accepts": {plain(), someURL, status(429), 30},
+		"for some minutes":              {plain(), someURL, throttle("30"), 11},
+		"all, if it accepts nothing":    {plain(), hostA, status(429), 6},
+		"or only another key's calls":   {plain(byQuery), someURL + "?other", status(429), 6},
+		"a 503 is no refusal":           {plain(), someURL, status(503, "Retry-After", "1"), 6},
+		"unless there is pacing":        {plain(retry.WithPacing()), someURL, status(503, "Retry-After", "1"), 30},
+		"the user's limit holds":        {plain(retry.WithMaxAttempts(6)), someURL, status(429), 6},
+		"and no budget changes nothing": {plain(retry.WithoutBudget()), someURL, status(429), 6},
+		"a limit above holds too": {func(base http.RoundTripper) http.RoundTripper {
+			return retry.New(retry.New(base), retry.WithMaxAttempts(3))
+		}, someURL, status(429), 3},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(status(200), tc.answer)
+			rt := tc.wrap(base)
+			get(t.Context(), rt, tc.accepted).requireOK(t, 1)
+			assert.Equal(t, retry.AttemptsUsed, get(t.Context(), rt, someURL).outcome())
+			assert.Len(t, base.requests, 1+tc.sends)
+		})
+	}
+}
+
+func TestAPauseThatIsTooLongFailsCallsUnsent(t *testing.T) {
+	for name, opt := range map[string]retry.Option{"pacing": retry.WithPacing(), "a host pause": retry.WithHostPause()} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(throttle("3600"), throttle("3500"), status(200))
+			rt := retry.New(base, opt)
+			get(t.Context(), rt, someURL)
+			time.Sleep(time.Second)
+			require.EqualError(t, get(t.Context(), rt, someURL).err, "retry: stopped after 0 attempts (wait too long): the server asked for no requests for another 59m59s")
+			for range 125 {
+				time.Sleep(time.Second)
+				get(t.Context(), rt, someURL)
+			}
+			assert.Equal(t, ms(0, 60_000, 120_000, 121_000), base.times[:4], "a call a minute, until one is accepted")
+		})
+	}
+}
+
+func TestEachKeyHasItsOwnQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(func(req *http.Request) (*http.Response, error) {
+			if req.URL.RawQuery == "spent" {
+				return throttle("3600")(req)
+			}
+			return status(200)(req)
+		})
+		rt := retry.New(base, retry.WithPacing(), byQuery)
+		for range 200 {
+			assert.Equal(t, retry.WaitTooLong, get(t.Context(), rt, someURL+"?spent").outcome())
+			get(t.Context(), rt, someURL+"?other").requireOK(t, 1)
+		}
+		assert.Len(t, base.requests, 201)
+		assert.Zero(t, time.Since(base.start))
+	})
+}
+
+func TestAllKeysShareTheBudgetOfAnOriginThatAcceptsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(status(429))
+		rt := retry.New(base, byQuery)
+		inTurn(2000, func(i int) { get(t.Context(), rt, someURL+"?"+strconv.Itoa(i)) })
+		assert.LessOrEqual(t, float64(len(base.requests)), 2000+100+5*time.Since(base.start).Seconds())
+	})
+}
+
+func TestManyKeysTakeBoundedMemoryAndEvictNoHealth(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		before := liveHeap()
+		rt := retry.New(baseFunc(hosts{"a": throttle("50"), "b": status(503)}.step), retry.WithPacing(), retry.WithMaxAttempts(1), byQuery)
+		require.Equal(t, 100, retriesLeft(t, rt, hostB))
+		for i := range 100_000 {
+			get(t.Context(), rt, hostA+"?"+strconv.Itoa(i))
+		}
+		assert.Less(t, liveHeap()-before, int64(8<<20))
+		assert.Zero(t, retriesLeft(t, rt, hostB))
+	})
+}
+
+// announcing accepts so many requests in each ten seconds, and says what is left with announce.
+func announcing(size int, announce func(left int, reset time.Duration) []string) baseFunc {
+	start, used := time.Now(), map[time.Duration]int{}
+	return func(req *http.Request) (*http.Response, error) {
+		const window = 10 * time.Second
+		used[time.Since(start)/window]++
+		left, code := size-used[time.Since(start)/window], http.StatusOK
+		if left < 0 {
+			code = http.StatusTooManyRequests
+		}
+		return status(code, announce(max(left, 0), (window-time.Since(start)%window+time.Second-1).Truncate(time.Second))...)(req)
+	}
+}
+
+func TestPacingAvoidsAnAnnouncedLimit(t *testing.T) {
+	for name, announce := range map[string]func(int, time.Duration) []string{
+		"IETF": func(left int, reset time.Duration) []string {
+			return []string{"RateLimit", fmt.Sprintf(`"day";r=9000;t=9000, "burst";r=%d;t=%.0f`, left, reset.Seconds())}
+		},
+		"GitHub, with a clock that is wrong": func(left int, reset time.Duration) []string {
+			now := time.Now().Add(-time.Hour)
+			return []string{"X-RateLimit-Remaining", strconv.Itoa(left), "X-RateLimit-Reset", fmt.Sprint(now.Add(reset).Unix()), "Date", now.UTC().Format(http.TimeFormat)}
+		},
+		"tokens that are spent": func(left int, reset time.Duration) []string {
+			return []string{"X-RateLimit-Remaining-Tokens", strconv.Itoa(1000 * left), "X-RateLimit-Reset-Tokens", reset.String()}
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(announcing(5, announce))
+			rt := retry.New(base, retry.WithPacing())
+			for range 20 {
+				get(t.Context(), rt, someURL).requireOK(t, 1)
+			}
+			assert.Equal(t, ms(0, 10_000, 20_000, 30_000), slices.Compact(base.times))
+		})
+	}
+}
+
+func TestAnAnnouncementThatIsWrongCostsLittle(t *testing.T) {
+	for name, header := range map[string][]string{
+		"always spent":      {"RateLimit", "q;r=0;t=30"},
+		"spent for a day":   {"RateLimit", "q;r=0;t=86400"},
+		"never more than 1": {"X-RateLimit-Remaining", "1", "X-RateLimit-Reset", "600"},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(after(100*time.Millisecond, status(200, header...)))
+			rt := retry.New(base, retry.WithPacing())
+			crowd(50, func() {
+				for range 100 {
+					assert.Equal(t, retry.Done, get(t.Context(), rt, someURL).outcome())
+				}
+			})
+			assert.Less(t, time.Since(base.start), 2*time.Minute+30*time.Second)
+		})
+	}
+	bubble(t, "a call that cannot wait for the reset goes", func(t *testing.T) {
+		base := newFake(status(200, "RateLimit", "q;r=0;t=30"))
+		rt := retry.New(base, retry.WithPacing())
+		for _, ctx := range []context.Context{t.Context(), within(t, 5*time.Second)} {
+			get(ctx, rt, someURL).requireOK(t, 1)
+		}
+		assert.Zero(t, time.Since(base.start))
+	})
+}
+
+func TestAnEventsWaitIncludesTheQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		said, got := make(chan time.Duration, 400*30), tally{}
+		limit := rate.NewLimiter(5, 5)
+		rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+			if limit.Allow() {
+				return status(200)(req)
+			}
+			return status(429)(req)
+		}), got.option(), retry.WithObserver(func(e retry.Event) { said <- e.Wait }))
+		inTurn(400, func(i int) {
+			time.Sleep(time.Duration(i) * 100 * time.Millisecond)
+			get(t.Context(), rt, someURL)
+		})
+		close(said)
+		var announced time.Duration
+		for wait := range said {
+			announced += wait
+		}
+		assert.InDelta(t, 0, math.Log2(float64(announced)/float64(got.waited)), 2, "within a factor of four")
+	})
+}
