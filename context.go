@@ -19,9 +19,10 @@ type callContext struct {
 	attemptsLeft int // the most that a Transport below may make; zero if that is up to it
 
 	// These are set once the call has ended.
-	decision  Decision
-	resumable bool          // a Transport has made the response's body resume by itself
-	original  *http.Request // as the caller gave it, before any edit
+	decision      Decision
+	resumable     bool          // a Transport has made the response's body resume by itself
+	staysAtMember bool          // the response is a redirect to the same member of a group
+	original      *http.Request // as the caller gave it, before any edit
 }
 
 type callContextKey struct{}

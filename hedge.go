@@ -166,7 +166,8 @@ func (c *call) wins(r *race, got arrival) bool {
 		r.retryAt = end
 	}
 	switch {
-	case a.decision == Done:
+	// A copy's error may be its member's alone, and so does not beat an attempt that was sent before it.
+	case a.decision == Done && (a.class == health.Served || place == 0):
 		for _, earlier := range r.running[:place] {
 			earlier.class = health.Outrun
 		}

@@ -34,7 +34,8 @@ func TestARace(t *testing.T) {
 		"the copy wins":                {[]baseFunc{hang, ok(0, "2")}, nil, ms(0, 1000), "2"},
 		"the first still can":          {[]baseFunc{ok(3*s/2, "1"), hang}, nil, ms(0, 1000), "1"},
 		"a third at most":              {[]baseFunc{ok(60*s, "1"), hang}, nil, ms(0, 1000, 2000), "1"},
-		"a 404 wins":                   {[]baseFunc{hang, reply(404, "2")}, nil, ms(0, 1000), "2"},
+		"the first's 404 wins":         {[]baseFunc{after(3*s/2, reply(404, "1")), hang}, nil, ms(0, 1000), "1"},
+		"a copy's 403 does not":        {[]baseFunc{ok(3*s/2, "1"), reply(403, "2")}, nil, ms(0, 1000), "1"},
 		"a 503 does not":               {[]baseFunc{ok(3*s/2, "1"), reply(503, "2")}, nil, ms(0, 1000), "1"},
 		"nor a final error":            {[]baseFunc{ok(3*s/2, "1"), failWith(refuse)}, nil, ms(0, 1000), "1"},
 		"no copy after a 429":          {[]baseFunc{ok(9*s, "1"), status(429)}, nil, ms(0, 1000), "1"},
@@ -108,15 +109,44 @@ func TestCopiesGoToOtherMembers(t *testing.T) {
 	})
 }
 
-func TestCopiesAddAboutAtMostATwentieth(t *testing.T) {
+func TestHowManyCopiesAreSent(t *testing.T) {
+	for name, tc := range map[string]struct {
+		copyTakes time.Duration
+		share     float64
+	}{"a twentieth, if they win": {0, 0.05}, "hardly any, if they lose": {time.Minute, 0.02}} {
+		bubble(t, name, func(t *testing.T) {
+			base := newFake(func(req *http.Request) (*http.Response, error) {
+				if retry.Attempt(req) > 1 {
+					return after(tc.copyTakes, status(200))(req)
+				}
+				return after(time.Minute, status(200))(req)
+			})
+			rt := retry.New(base, hedgeAfterASecond)
+			for range 2000 {
+				get(t.Context(), rt, someURL)
+			}
+			synctest.Wait()
+			assert.InDelta(t, 2000*(1+tc.share)+5, len(base.requests), 6)
+		})
+	}
+}
+
+func TestHedgingAboveAnotherTransportDoesNotMultiplyAttempts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		base := newFake(after(time.Minute, status(200)))
-		rt := retry.New(base, hedgeAfterASecond)
-		for range 2000 {
-			get(t.Context(), rt, someURL)
+		base := newFake(after(3*time.Second, status(503)))
+		assert.Equal(t, retry.AttemptsUsed, get(t.Context(), retry.New(middleware(retry.New(base)), hedgeAfterASecond), someURL).outcome())
+		assert.Len(t, base.requests, 6)
+	})
+}
+
+func TestASilentPrimaryThatIsAlwaysOutrunIsLeftOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := newFake(hosts{"a": hang}.step)
+		rt := retry.New(base, failover, hedgeAfterASecond)
+		for range 200 {
+			assert.Equal(t, retry.Done, get(within(t, time.Minute), rt, hostA).outcome())
 		}
-		synctest.Wait()
-		assert.InDelta(t, 2000*1.05+10, len(base.requests), 2)
+		assert.Less(t, strings.Count(base.visited(), "a"), 10)
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/iotest"
 	"testing/synctest"
 	"time"
 
@@ -237,6 +239,72 @@ func TestADownloadMovesOnlyToTheSameBytes(t *testing.T) {
 			assert.Equal(t, tc.want, r.body)
 			assert.Equal(t, tc.want == content, r.readErr == nil, r.readErr)
 			assert.Empty(t, servers["b"].Requests()[0].Header.Get("Range"))
+		})
+	}
+}
+
+func TestAMembersRedirectToItselfKeepsTheCallersCredentials(t *testing.T) {
+	base := newFake(status(503), status(301, "Location", "http://B:80/dir/?q"), status(200))
+	req := request(t.Context(), "GET", hostA+"/dir", nil)
+	req.Header.Set("Authorization", "secret")
+	read((&http.Client{Transport: retry.New(base, failover)}).Do(req)).requireOK(t, 1)
+	assert.Equal(t, "http://b/dir/?q", base.requests[2].URL.String())
+	assert.Equal(t, "secret", base.requests[2].Header.Get("Authorization"))
+}
+
+func TestABadMemberGetsFewCalls(t *testing.T) {
+	cuts := func(header ...string) baseFunc {
+		return func(req *http.Request) (*http.Response, error) {
+			resp, _ := reply(200, "ok", header...)(req)
+			resp.Body = io.NopCloser(iotest.ErrReader(io.ErrUnexpectedEOF))
+			return resp, nil
+		}
+	}
+	for name, bad := range map[string]baseFunc{
+		"it cuts downloads": cuts("ETag", `"v1"`), "it cuts other bodies": cuts(), "it is quick to say 404": status(404),
+		"it is slow": after(time.Second, status(200)), "it is silent": hang, "it refuses connections": refuses,
+	} {
+		for _, gap := range []time.Duration{20 * time.Millisecond, time.Minute} {
+			bubble(t, fmt.Sprint(name, ", a call every ", gap), func(t *testing.T) {
+				good := after(50*time.Millisecond, reply(200, "ok", "ETag", `"v1"`))
+				base := newFake(hosts{"a": bad, "b": good, "c": good}.step)
+				rt := retry.New(base, replicas)
+				inTurn(600, func(i int) {
+					time.Sleep(time.Duration(i) * gap)
+					get(within(t, 2*time.Second), rt, hostA)
+				})
+				assert.Less(t, strings.Count(base.visited(), "a"), 30)
+			})
+		}
+	}
+}
+
+func TestAQuickMemberDoesNotMakeTheOthersSlow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		usual := after(50*time.Millisecond, status(200))
+		base := newFake(hosts{"b": usual, "c": usual}.step)
+		rt := retry.New(base, replicas)
+		for range 300 {
+			get(t.Context(), rt, hostA)
+		}
+		assert.Equal(t, 100, strings.Count(base.visited(), "a"))
+	})
+}
+
+func TestACallOutlastsABlipOfEveryMember(t *testing.T) {
+	for name, opt := range map[string]retry.Option{"with no breaker": nil, "with one": retry.WithBreaker()} {
+		bubble(t, name, func(t *testing.T) {
+			back := time.Now().Add(900 * time.Millisecond)
+			rt := retry.New(after(time.Millisecond, func(req *http.Request) (*http.Response, error) {
+				if time.Now().Before(back) {
+					return status(503)(req)
+				}
+				return status(200)(req)
+			}), retry.WithReplicas(hostA, hostB, hostC, "http://d", "http://e", "http://f"), doubling(250*time.Millisecond), opt)
+			inTurn(500, func(i int) {
+				time.Sleep(time.Duration(i) * 2 * time.Millisecond)
+				assert.Equal(t, retry.Done, get(t.Context(), rt, hostA).outcome())
+			})
 		})
 	}
 }

@@ -109,12 +109,21 @@ func withoutQuery(u *url.URL) string {
 	return bare.String()
 }
 
-// noteRedirect tells the pool which member of the call's group has redirected it.
-func (c *call) noteRedirect(redirect *http.Response) {
-	if redirect == nil || redirect.Request == nil || redirect.Request.URL == nil || !c.next.InGroup() {
-		return
+// keepRedirectHome mends a redirect from a member of a group to itself, such as one that adds a slash. If that
+// named another member than the caller did, http.Client would drop the caller's credentials and cookies.
+// It reports whether the redirect stays at the member that sent it.
+func (c *call) keepRedirectHome(a *attempt) bool {
+	if a.permit.Host == "" || !isRedirect(a.resp) {
+		return false
 	}
-	// http.Client took a relative Location to mean the member that it had addressed, not the one that answered.
-	location, err := url.Parse(redirect.Header.Get("Location"))
-	c.t.pool.Redirected(&c.next, redirect.Request.URL, err != nil || location.Host != "")
+	member := &url.URL{Scheme: c.out.req.URL.Scheme, Host: a.permit.Host}
+	location := target(member, a.resp)
+	if location == nil || origin.KeyOf(location) != origin.KeyOf(member) {
+		return false
+	}
+	if given, _ := url.Parse(a.resp.Header.Get("Location")); given.Host != "" {
+		given.Host = c.out.req.URL.Host
+		a.resp.Header.Set("Location", given.String())
+	}
+	return true
 }

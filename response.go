@@ -2,12 +2,15 @@ package retry
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/retry/retry/internal/readahead"
 	"github.com/retry/retry/internal/resume"
+	"github.com/retry/retry/internal/upstream"
+	"github.com/retry/retry/internal/upstream/health"
 )
 
 // A failed response is kept during the wait, since the caller gets it if the retry falls through.
@@ -111,4 +114,20 @@ func (c *call) bufferResponse(a *attempt) Decision {
 		return Retrying
 	}
 	return Done
+}
+
+// A cutReporter is the body of a member's response. It tells the pool if it breaks off.
+type cutReporter struct {
+	io.ReadCloser
+	ctx    context.Context
+	permit upstream.Permit
+}
+
+func (b *cutReporter) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil && err != io.EOF && b.ctx.Err() == nil && Retryable(nil, nil, err) { //nolint:errorlint // only a bare EOF is a clean end
+		b.permit.Done(upstream.Result{Class: health.Cut})
+		b.permit = upstream.Permit{}
+	}
+	return n, err
 }

@@ -90,10 +90,10 @@ func (a *acquisition) pick() error {
 			a.permit.assign(lease)
 			return nil
 		}
-		if g.DownForLong() || a.r.Kind == Copy || a.r.SingleShot || !a.canWait(began, now.Add(health.ProbeGap)) {
+		if g.DownForLong() || a.r.Kind == Copy || a.r.SingleShot || !a.canWait(began, now.Add(health.ShortestRest)) {
 			return ErrDown
 		}
-		if !a.sleep(health.ProbeGap, nil) {
+		if !a.sleep(health.ShortestRest, nil) {
 			return ErrCanceled
 		}
 	}

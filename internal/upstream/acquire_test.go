@@ -74,7 +74,8 @@ func TestAllThatPermitsHeldComesBack(t *testing.T) {
 				if e := p.find(&url.URL{Scheme: "http", Host: host}); e != nil {
 					paid, answered := e.bucket.counts()
 					assert.Equal(t, paid, answered, "seed %d: tokens", seed)
-					assert.Zero(t, e.health.Load(), "seed %d: load", seed)
+					_, load := e.health.Status()
+					assert.Zero(t, load, "seed %d: load", seed)
 					assert.Zero(t, e.waiting.Load(), "seed %d: waiting", seed)
 				}
 			}

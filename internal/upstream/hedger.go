@@ -16,6 +16,11 @@ const (
 	copiesPerAttempt        = 0.05
 	startCopies, mostCopies = 10, 100
 
+	// Copies that keep losing stop, as on a path that is always slow. Each copy costs one credit. A copy
+	// that is itself quick earns some, and so by a little does each request for one, to find out if that has changed.
+	creditPerWin, creditPerAsk = 3, 0.02
+	startCredit, mostCredit    = 2, 10
+
 	quietAfterRefusal = 10 * time.Second // no copy goes for so long after a request for fewer requests
 )
 
@@ -25,6 +30,7 @@ type hedger struct {
 
 	mu         sync.Mutex
 	copies     float64 // that may be sent
+	credit     float64 // how well copies have done lately; none goes while it is under 1
 	quietUntil time.Time
 
 	latencies [samples]time.Duration
@@ -53,17 +59,21 @@ func (h *hedger) earn() {
 func (h *hedger) takeCopy(now time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.copies < 1 || now.Before(h.quietUntil) {
+	if h.credit = min(h.credit+creditPerAsk, mostCredit); h.credit < 1 || h.copies < 1 || now.Before(h.quietUntil) {
 		return false
 	}
 	h.copies--
+	h.credit--
 	return true
 }
 
 // served takes in how long a good answer took.
-func (h *hedger) served(took time.Duration) {
+func (h *hedger) served(took time.Duration, byCopy bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if byCopy && took <= max(h.fixed, h.learned) {
+		h.credit += creditPerWin
+	}
 	h.latencies[h.count%samples] = took
 	if h.count++; h.count%samplesPerUpdate != 0 {
 		return
@@ -72,6 +82,15 @@ func (h *hedger) served(took time.Duration) {
 	sorted := all[:min(h.count, samples)]
 	slices.Sort(sorted)
 	h.learned = max(time.Duration(slowFactor*float64(sorted[int(slowShare*float64(len(sorted)))])), leastSlow)
+}
+
+// canceled takes in how long a copy ran before it lost. If it hardly had a chance, it is not held against others.
+func (h *hedger) canceled(took time.Duration) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if took <= max(h.fixed, h.learned)/2 {
+		h.credit++
+	}
 }
 
 // refused notes that the group has asked for fewer requests.

@@ -77,8 +77,7 @@ func (p *Permit) Done(r Result) {
 		return
 	}
 	p.done = true
-	succeeded := r.Class == health.Served || r.Class == health.Rejected
-	failed := !succeeded && r.Class != health.NotSent && r.Class != health.Canceled && r.Class != health.Outrun
+	succeeded, failed := r.Class.Succeeded(), r.Class.Transient()
 	if r.SentTo != nil && p.Host == "" {
 		p.sentTo = r.SentTo
 	}
@@ -110,7 +109,9 @@ func (p *Permit) record(r Result, failed bool, now time.Time) {
 	switch hedger := e.group.hedger; {
 	case hedger == nil:
 	case r.Class == health.Served:
-		hedger.served(now.Sub(p.sent))
+		hedger.served(now.Sub(p.sent), p.kind == Copy)
+	case r.Class == health.Canceled && p.kind == Copy:
+		hedger.canceled(now.Sub(p.sent))
 	case r.Class == health.Refused, !r.RetryAt.IsZero():
 		hedger.refused(now)
 	}

@@ -109,7 +109,7 @@ func (p *Pool) addGroup(config Group) error {
 func (p *Pool) newGroup(ordered bool) *group {
 	g := &group{Group: health.Group[*endpoint]{Ordered: ordered, Breaker: p.config.Breaker}}
 	if p.config.Hedging {
-		g.hedger = &hedger{fixed: p.config.HedgeAfter, copies: startCopies}
+		g.hedger = &hedger{fixed: p.config.HedgeAfter, copies: startCopies, credit: startCredit}
 	}
 	return g
 }
@@ -149,7 +149,8 @@ func (p *Pool) open(u *url.URL, now time.Time) *endpoint {
 
 // worth says how much would be lost if e had to make room for another.
 func (e *endpoint) worth(now time.Time) float64 {
-	return e.bucket.missing(now) + float64(e.waiting.Load()) + float64(e.health.State())*e.bucket.Tokens/100
+	state, load := e.health.Status()
+	return e.bucket.missing(now) + float64(e.waiting.Load()) + float64(state) + float64(load)
 }
 
 // SameGroup reports whether the origins of a and b are members of one group.

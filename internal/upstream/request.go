@@ -127,9 +127,9 @@ func (p *Pool) cost(r *Request, e *endpoint, now time.Time) health.Cost {
 
 // A Plan is what the Pool expects of an attempt.
 type Plan struct {
-	Down    bool          // Acquire would fail with ErrDown
-	Untried bool          // it would go to a member of its group that the call has not tried
-	Pause   time.Duration // what is left of the Retry-After of that member, tried or not
+	Down   bool          // Acquire would fail with ErrDown
+	AtOnce bool          // it needs no backoff, since it would go to another member that seems well
+	Pause  time.Duration // what is left of the Retry-After of the member that it would go to
 
 	QueueWait time.Duration // how long it would probably wait for its turn
 	Accepting bool          // its quota has lately accepted some call
@@ -139,12 +139,12 @@ type Plan struct {
 func (p *Pool) Plan(r *Request, now time.Time) (plan Plan) {
 	u := r.url
 	if g := p.groupOf(r); g != nil {
-		e, ok := g.Best(now, true, func(e *endpoint) health.Cost { return p.cost(r, e, now) })
-		if !ok {
+		m, promising := g.Best(now, func(e *endpoint) health.Cost { return p.cost(r, e, now) })
+		if m == nil {
 			return Plan{Down: g.DownForLong()}
 		}
-		cost := p.cost(r, e, now)
-		u, plan.Untried, plan.Pause = e.url, r.InGroup() && cost.Tried == 0, cost.Pause
+		cost := p.cost(r, m.Value, now)
+		u, plan.AtOnce, plan.Pause = m.Value.url, r.InGroup() && cost.Tried == 0 && cost.Pause == 0 && promising, cost.Pause
 	}
 	if q := p.findQuota(u, r.quotaKey); q != nil && p.queues(r) {
 		plan.QueueWait, plan.Accepting = q.outlook(now)

@@ -1,7 +1,8 @@
 // Package health keeps the health of endpoints, and chooses among those that can serve the same requests.
 //
-// An endpoint has one health, which is its run of bad attempts. Leaving it out of its group and opening
-// its breaker are two thresholds on that. The package reads no clock: the time is passed in.
+// An attempt goes to the member with the least load, and equals take turns. A member whose last few
+// attempts were bad is left out, and gets one call after each rest until that goes well. Its breaker is
+// a higher threshold on the same run of failures. The package reads no clock: the time is passed in.
 package health
 
 import (
@@ -11,16 +12,20 @@ import (
 	"time"
 )
 
+// enoughToCompare is how many good members are looked at, so that a large group costs no more than a small one.
+const enoughToCompare = 8
+
 // A Group is endpoints that can serve the same requests. An endpoint that stands alone is a group of
 // one. A Group is safe for concurrent use, once its exported fields are set.
-type Group[T comparable] struct {
+type Group[T any] struct {
 	Ordered bool // earlier members are preferred; otherwise they are equals
 	Breaker bool // a member that keeps failing gets only probes, even if no other can serve
 
-	mu      sync.Mutex
-	members []*Member[T]
-	calls   int // picks so far
-	next    int // where the search for a member starts, so that equals take turns
+	mu       sync.Mutex
+	members  []*Member[T]
+	picks    int // so far
+	next     int // where the search for a member starts, so that equals take turns
+	failures int // transient ones in a row, at any member
 }
 
 // Add makes a new member for value.
@@ -32,11 +37,53 @@ func (g *Group[T]) Add(value T) *Member[T] {
 	return m
 }
 
-// Remove takes m out of the group. Its leases can still be ended.
+// Remove takes m out of the group. Its leases can still be released.
 func (g *Group[T]) Remove(m *Member[T]) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.members = slices.DeleteFunc(g.members, func(other *Member[T]) bool { return other == m })
+}
+
+// count keeps the group's run of failures. If all members were failing and one is back, so the others
+// probably are, and they need not sit out their calls.
+func (g *Group[T]) count(class Class) {
+	if class.Transient() {
+		g.failures++
+		return
+	}
+	if g.failures >= failuresToEject*len(g.members) {
+		g.picks += mostRounds * len(g.members)
+	}
+	g.failures = 0
+}
+
+// at returns the ith member from where the search starts.
+func (g *Group[T]) at(i int) *Member[T] { return g.members[(g.next+i)%len(g.members)] }
+
+// isSlow reports whether an answer from m took far longer than most of its equals need.
+func (g *Group[T]) isSlow(m *Member[T], took time.Duration) bool {
+	votes := 0
+	for i := 0; i < min(len(g.members), enoughToCompare) && !g.Ordered; i++ {
+		switch other := g.at(i); {
+		case other == m || other.latency == 0:
+		case took > slowFactor*other.latency+slowMargin:
+			votes++
+		default:
+			votes--
+		}
+	}
+	return votes > 0
+}
+
+// mostArePoor reports whether being Poor tells nothing, as when all get a slow path or many 404s.
+func (g *Group[T]) mostArePoor() bool {
+	poor, compared := 0, min(len(g.members), 2*enoughToCompare)
+	for i := range compared {
+		if g.at(i).state() == Poor {
+			poor++
+		}
+	}
+	return 2*poor > compared
 }
 
 // A Cost is what one call has against a member, besides its health.
@@ -49,61 +96,63 @@ type Cost struct {
 
 // A rank is how good a choice is. Less is better in each field, and earlier fields count first.
 type rank struct {
-	tooLate int
-	state   State
+	failing State // Ejected or worse, or else Up
 	pause   time.Duration
 	tried   int
+	state   State // so a retry goes to a Poor member rather than back to one that has failed it
 	load    int
 }
 
 func (a rank) compare(b rank) int {
-	return cmp.Or(a.tooLate-b.tooLate, int(a.state-b.state), cmp.Compare(a.pause, b.pause), a.tried-b.tried, a.load-b.load)
+	return cmp.Or(int(a.failing-b.failing), cmp.Compare(a.pause, b.pause), a.tried-b.tried, int(a.state-b.state), a.load-b.load)
 }
 
-// best returns the place of the member for an attempt, or -1 if none may have it.
-// A member that is due for a probe counts as Up for a first attempt, and a retry is spared that risk.
-func (g *Group[T]) best(now time.Time, isRetry bool, costOf func(T) Cost) (place int) {
-	place = -1
+// best returns the member for an attempt, and how far the search went to find it. It is nil if none may
+// have the attempt. One that is due for a probe counts as Up, but a retry is spared that risk.
+func (g *Group[T]) best(now time.Time, isRetry bool, costOf func(T) Cost) (chosen *Member[T], place int) {
 	var best rank
-	for i := range g.members {
-		at := (g.next + i) % len(g.members)
-		m := g.members[at]
-		cost, state := costOf(m.Value), m.state()
-		if cost.Excluded || state == Down && !m.dueForProbe(now) {
+	for i, good := 0, 0; i < len(g.members) && good < enoughToCompare; i++ {
+		m := g.at(i)
+		cost := costOf(m.Value)
+		this := rank{state: m.state(), pause: cost.Pause, tried: cost.Tried}
+		switch {
+		case cost.Excluded, this.state == Down && !m.hasRested(now, restAlone):
 			continue
+		case cost.TooLate:
+			this.state = Down + 1
+		case this.state == Poor && g.mostArePoor(), this.state != Up && !isRetry && m.dueForProbe(now):
+			this.state = Up
 		}
-		if state != Up && !isRetry && m.dueForTrial(now) {
-			state = Up
+		if this.state > Poor {
+			this.failing = this.state
 		}
-		this := rank{state: state, pause: cost.Pause, tried: cost.Tried}
-		if cost.TooLate {
-			this.tooLate = 1
+		if this == (rank{}) {
+			good++
 		}
 		if !g.Ordered {
 			this.load = m.load
 		}
-		if place < 0 || this.compare(best) < 0 {
-			place, best = at, this
+		if chosen == nil || this.compare(best) < 0 {
+			chosen, place, best = m, i, this
 		}
 		if best == (rank{}) {
 			break // none can be better
 		}
 	}
-	return place
+	return chosen, place
 }
 
-// Best returns what Pick would choose, and false if that is no member. It changes nothing.
-func (g *Group[T]) Best(now time.Time, isRetry bool, costOf func(T) Cost) (value T, ok bool) {
+// Best returns the member that Pick would choose for a retry, or nil. It changes nothing.
+// promising says that there is no sign yet of a failure that all members share.
+func (g *Group[T]) Best(now time.Time, costOf func(T) Cost) (_ *Member[T], promising bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if place := g.best(now, isRetry, costOf); place >= 0 {
-		return g.members[place].Value, true
-	}
-	return value, false
+	m, _ := g.best(now, true, costOf)
+	return m, m != nil && m.failures.Load() == 0 && g.failures < failuresToEject
 }
 
 // A Lease is one attempt's share of a member's load. The zero Lease has no member.
-type Lease[T comparable] struct {
+type Lease[T any] struct {
 	Member *Member[T]
 
 	// Reconnect asks that the attempt's connection is not used again. It may lead to one bad server
@@ -118,20 +167,19 @@ type Lease[T comparable] struct {
 func (g *Group[T]) Pick(now time.Time, isRetry bool, costOf func(T) Cost) Lease[T] {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	place := g.best(now, isRetry, costOf)
-	if place < 0 {
+	m, place := g.best(now, isRetry, costOf)
+	if m == nil {
 		return Lease[T]{}
 	}
-	if g.calls++; !g.Ordered {
-		g.next = place + 1
+	if g.picks++; !g.Ordered {
+		g.next = (g.next + place + 1) % len(g.members)
 	}
-	m := g.members[place]
-	m.load, m.restingSince, m.lastCall = m.load+1, now, g.calls
-	lease := Lease[T]{Member: m, state: m.state(), Reconnect: m.Failing() && m.suspects >= failuresToReconnect && now.Sub(m.lastReconnect) >= ProbeGap}
-	if lease.Reconnect {
+	m.load, m.restingSince, m.lastPick = m.load+1, now, g.picks
+	reconnect := m.Failing() && m.suspects >= failuresToReconnect && now.Sub(m.lastReconnect) >= ShortestRest
+	if reconnect {
 		m.lastReconnect = now
 	}
-	return lease
+	return Lease[T]{m, reconnect, m.state()}
 }
 
 // DownForLong reports whether every member that is Down has been so for more than a blip.

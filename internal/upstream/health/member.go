@@ -12,16 +12,25 @@ type Class int
 const (
 	NotSent     Class = iota // it never reached the endpoint, and so shows nothing
 	Canceled                 // its caller left, or it failed for a reason of its own
+	Outrun                   // a hedged copy that was sent later has won
 	Served                   // a status under 400
 	Rejected                 // any other status that needs no retry
 	Refused                  // a status that means "slower"
 	Failed                   // 408 or 5xx
+	TimedOut                 // no response within its deadline or timeout
 	Dropped                  // any other transient failure
 	Unreachable              // a failure to connect
-	TimedOut                 // no response within its deadline or timeout
-	Outrun                   // a hedged copy that was sent later has won
 	Cut                      // it was served, and then its body broke off
 )
+
+// Succeeded reports whether the attempt got a response that needs no retry.
+func (c Class) Succeeded() bool { return c == Served || c == Rejected }
+
+// Transient reports whether the attempt failed in a way that a retry may mend.
+func (c Class) Transient() bool { return c >= Refused }
+
+// LeavesConnection reports whether the attempt failed on a connection that would be used again.
+func (c Class) LeavesConnection() bool { return c == Failed || c == TimedOut }
 
 // A State is how far a member is trusted. Each is worse than the one before.
 type State int
@@ -35,43 +44,46 @@ const (
 )
 
 const (
-	// Runs of bad attempts. A failure to connect and a cut count as enough to eject.
+	// Runs of bad attempts. One failure to connect, or one cut, also ejects a member.
 	failuresToReconnect, failuresToEject, failuresToOpen = 2, 3, 20
 	strikesToPoor                                        = 3
 
-	// An answer is slow if it takes so many times as long as is usual in the group, and this much more.
+	// An attempt has counted as served before its body is cut, so cuts form no run. One counts as a long one.
+	strikesPerCut = 6
+
+	// An answer is slow if it takes so many times as long as most other members need, and this much more.
 	slowFactor, slowMargin = 4, 10 * time.Millisecond
 
-	// An outage that is shorter than this is a blip, which calls wait out.
-	blip = time.Second
+	blip = time.Second // calls wait out an outage that is shorter than this
 
-	// A member that is not Up gets a probe after a twentieth of the time that it has been so.
-	probesPerOutage, trialsPerOutage = 20, 6
-	mostRounds                       = 20
-	maxProbeGap                      = 10 * time.Second
+	// A member that is not Up rests between probes, for a share of the time that it has been so.
+	// It rests longer if other members can serve meanwhile.
+	restAlone, restAmongOthers = 20, 6
+	longestRest                = 10 * time.Second
+	mostRounds                 = 16 // of calls to the other members, that it sits out; they double with each bad probe
 )
 
-// ProbeGap is the least time between two probes of a member.
-const ProbeGap = 100 * time.Millisecond
+// ShortestRest is the least time between two probes of a member.
+const ShortestRest = 100 * time.Millisecond
 
 // A Member is one endpoint of a Group, and its health. The group's mutex guards its fields.
-type Member[T comparable] struct {
+type Member[T any] struct {
 	Value T // what the member stands for; it never changes
 	group *Group[T]
 
 	load     int          // attempts that wait for it, or are in flight
+	strikes  int          // attempts in a row that did not serve their call well, for any reason
 	failures atomic.Int64 // attempts in a row that failed
 	suspects int          // those of them that left their connection open
 	severe   bool         // the last of them was Unreachable or Cut
-	strikes  int          // attempts in a row that did not serve their call well, for any reason
 
-	badSince, lastFailure time.Time // when the first strike and the last failure were sent
+	badSince, lastFailure time.Time // when the first bad attempt of the run, and the last failure, were sent
 	lastAnswer            time.Time
-	latency               time.Duration // a moving average, of the attempts that it served
+	latency               time.Duration // of its quicker answers
 
 	restingSince  time.Time // when it was last picked, or last failed
+	lastPick      int       // the group's count of picks, when it was last picked
 	lastReconnect time.Time
-	lastCall      int // the group's count of calls when it was last picked
 }
 
 func (m *Member[T]) state() State {
@@ -86,11 +98,11 @@ func (m *Member[T]) state() State {
 	return Up
 }
 
-// State returns how far m is trusted.
-func (m *Member[T]) State() State {
+// Status returns how far m is trusted, and how many attempts wait for it or are in flight there.
+func (m *Member[T]) Status() (_ State, load int) {
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
-	return m.state()
+	return m.state(), m.load
 }
 
 // Failing reports whether m's last few attempts have all failed. It takes no lock.
@@ -103,100 +115,79 @@ func (m *Member[T]) Succeeded() {
 	}
 }
 
-// dueForProbe reports whether m, which is Down, may be given one call since no other member can have that.
-func (m *Member[T]) dueForProbe(now time.Time) bool { return m.hasRested(now, probesPerOutage) }
-
-// dueForTrial reports whether m, which is not Up, should be given one call that another could have.
-// Its rest is measured in calls too, or a client that makes few would send them all there.
-func (m *Member[T]) dueForTrial(now time.Time) bool {
-	calls := min(1<<min(m.strikes/2, 10), mostRounds*len(m.group.members))
-	return m.group.calls-m.lastCall >= calls && m.hasRested(now, trialsPerOutage) && (m.load == 0 || now.Sub(m.restingSince) >= maxProbeGap)
-}
-
 // hasRested reports whether m has had no call for a share of the time that it has been bad.
 func (m *Member[T]) hasRested(now time.Time, shares time.Duration) bool {
-	return now.Sub(m.restingSince) >= min(max(now.Sub(m.badSince)/shares, ProbeGap), maxProbeGap)
+	return now.Sub(m.restingSince) >= min(max(now.Sub(m.badSince)/shares, ShortestRest), longestRest)
 }
 
-// downForLong reports whether m is Down, and that is more than a blip. Failures often come back sooner
-// than successes, so they must also outnumber the attempts that are still under way.
+// dueForProbe reports whether m, which is not Up, should be given a call that another member could have.
+// Its rest is measured in calls too, or a client that makes few would send them all there.
+func (m *Member[T]) dueForProbe(now time.Time) bool {
+	rounds := min(1<<min(max(m.strikes-2, 0), 10), mostRounds)
+	answered := m.load == 0 || now.Sub(m.restingSince) >= longestRest
+	return m.group.picks-m.lastPick >= rounds*len(m.group.members) && answered && m.hasRested(now, restAmongOthers)
+}
+
+// downForLong reports whether m's outage is more than a blip. Failures often come back sooner than
+// successes, so they must also outnumber the attempts that are still under way.
 func (m *Member[T]) downForLong() bool {
-	return m.state() == Down && m.lastFailure.Sub(m.badSince) >= blip && int(m.failures.Load()) >= m.load
+	return m.lastFailure.Sub(m.badSince) >= blip && int(m.failures.Load()) >= m.load
 }
 
 // Record takes in the class of an attempt that was sent at the time given.
 func (m *Member[T]) Record(class Class, sent, now time.Time) {
-	m.group.mu.Lock()
-	defer m.group.mu.Unlock()
+	g, took := m.group, now.Sub(sent)
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	// An attempt that got no answer may just have asked for something slow. It counts only if the
 	// member has answered nobody meanwhile, though it had the time.
-	took := now.Sub(sent)
-	silent := !m.lastAnswer.After(sent) && took >= m.latency
-
-	switch class {
-	case Served:
-		m.failures.Store(0)
-		if m.lastAnswer = now; m.isSlow(took) {
-			m.strike(sent)
-		} else {
-			m.strikes = 0
-		}
-		m.learnLatency(took)
-	case Rejected, Refused:
-		m.failures.Store(0)
-		m.lastAnswer = now
-		m.strike(sent)
-	case Failed:
-		m.lastAnswer = now
-		m.fail(class, sent, now)
-	case Dropped, Unreachable, Cut:
-		m.fail(class, sent, now)
-	case TimedOut:
-		if silent {
-			m.fail(class, sent, now)
-		}
-	case Outrun:
-		m.strike(sent)
-	case NotSent, Canceled:
+	if class <= Canceled || class == TimedOut && (m.lastAnswer.After(sent) || took < m.latency) {
+		return
 	}
-}
-
-func (m *Member[T]) strike(sent time.Time) {
-	if m.strikes++; m.strikes == 1 {
-		m.badSince = sent
+	if class >= Served && class <= Failed {
+		m.lastAnswer = now
+	}
+	g.count(class)
+	switch {
+	case class != Served || g.isSlow(m, took):
+		if m.strikes++; m.strikes == 1 {
+			m.badSince = sent
+		}
+	case !sent.Before(m.badSince): // or else it is older news than the strikes
+		m.strikes = 0
+	}
+	switch {
+	case class >= Failed:
+		m.fail(class, sent, now)
+	case class != Outrun:
+		m.failures.Store(0)
+	}
+	if class == Served {
+		m.learnLatency(took)
 	}
 }
 
 func (m *Member[T]) fail(class Class, sent, now time.Time) {
-	if m.strike(sent); m.failures.Add(1) == 1 {
+	if m.failures.Add(1) == 1 {
 		m.badSince, m.suspects = sent, 0
 	}
-	if class == Failed || class == TimedOut {
+	if class.LeavesConnection() {
 		m.suspects++
+	}
+	if class == Cut {
+		m.strikes = max(m.strikes, strikesPerCut)
 	}
 	m.lastFailure, m.restingSince, m.severe = sent, now, class == Unreachable || class == Cut
 }
 
+// learnLatency follows a quick answer at once and a slow one by little, so that a slow path hardly shows.
 func (m *Member[T]) learnLatency(took time.Duration) {
-	if m.latency == 0 {
-		m.latency = took
+	switch {
+	case m.latency == 0:
+		m.latency = max(took, 1)
+	case took < m.latency:
+		m.latency -= (m.latency - took) / 2
+	default:
+		m.latency += min(took-m.latency, m.latency+time.Millisecond) / 4
 	}
-	m.latency += (took - m.latency) / 8
-}
-
-// isSlow compares an answer's time with that of the fastest other member.
-func (m *Member[T]) isSlow(took time.Duration) bool {
-	for _, other := range m.group.members {
-		if !m.group.Ordered && other != m && other.latency > 0 && other.state() == Up && took > slowFactor*other.latency+slowMargin {
-			return true
-		}
-	}
-	return false
-}
-
-// Load returns how many attempts wait for m, or are in flight there.
-func (m *Member[T]) Load() int {
-	m.group.mu.Lock()
-	defer m.group.mu.Unlock()
-	return m.load
 }
