@@ -10,6 +10,7 @@ import (
 	"github.com/retry/retry/internal/idemkey"
 	"github.com/retry/retry/internal/upstream"
 	"github.com/retry/retry/internal/upstream/health"
+	"github.com/retry/retry/internal/watchdog"
 )
 
 const maxCopies = 3
@@ -170,6 +171,7 @@ func (c *call) wins(r *race, got arrival) bool {
 	case a.decision == Done && (a.class == health.Served || place == 0):
 		for _, earlier := range r.running[:place] {
 			earlier.class = health.Outrun
+			earlier.watch.Cancel(watchdog.ErrOutrun)
 		}
 		return true
 	case len(r.running) > 0:

@@ -36,6 +36,9 @@ func TestFigures(t *testing.T) {
 	t.Run("jitter", jitterFigures)
 	t.Run("quotas", quotaFigures)
 	t.Run("hosts", hostFigures)
+	t.Run("fleets", fleetFigures)
+	t.Run("deploy", deployFigures)
+	t.Run("balance cost", balanceCostFigures)
 	t.Run("host cost", hostCostFigures)
 	t.Run("nginx", nginxFigures)
 }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -95,7 +94,7 @@ func hostFigures(t *testing.T) {
 	publish(t, "docs/benchmarks.md", "replicas", compare(t, append(slices.Clone(stormtest.BadReplicas), stormtest.DeadReplicas), []setup{
 		oursWith("WithReplicas", replicas), oursWith("and WithHedging", replicas, retry.WithHedging()),
 		{"failsafe-go, hedge and breaker, over round robin", func(base http.RoundTripper) http.RoundTripper {
-			return failsafeWith("", failsafeBreaker, failsafeHedge).wrap(roundRobin(base))
+			return failsafeWith("", failsafeBreaker, failsafeHedge).wrap(stormtest.RoundRobin(base, stormtest.Replicas))
 		}},
 	}, func(r stormtest.Result) string {
 		return fmt.Sprintf("%.2f%% at %.3f×, %s", 100*r.Success, r.Load, latency(r.Latency(0.999)))
@@ -113,16 +112,6 @@ func hostFigures(t *testing.T) {
 	c.X.Tick.Marker = plot.ConstantTicks{{Value: 0.3, Label: "50"}, {Value: 1, Label: "90"}, {Value: 2, Label: "99"}, {Value: 3, Label: "99.9"}}
 	c.Y.Scale, c.Y.Tick.Marker, c.Y.Min, c.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 5, 2000
 	c.save("latency")
-}
-
-// roundRobin sends each request to the next replica, since failsafe-go knows nothing of hosts.
-func roundRobin(base http.RoundTripper) http.RoundTripper {
-	var n atomic.Int64
-	return transportFunc(func(req *http.Request) (*http.Response, error) {
-		req = req.Clone(req.Context())
-		req.URL.Host = strings.TrimPrefix(stormtest.Replicas[int(n.Add(1))%len(stormtest.Replicas)], "http://")
-		return base.RoundTrip(req)
-	})
 }
 
 func (s setup) library() library {

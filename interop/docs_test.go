@@ -22,7 +22,7 @@ const module = "github.com/retry/retry"
 // A snippet may use these without importing them.
 var known = []string{
 	"bytes", "context", "net", "net/http", "testing", "testing/synctest", "time", "sync/atomic",
-	module + "/bearer", module + "/otelretry", "golang.org/x/oauth2/clientcredentials",
+	module + "/balance", module + "/bearer", module + "/otelretry", "golang.org/x/oauth2/clientcredentials",
 	module, module + "/backoff", module + "/hints", module + "/outbox", module + "/retrytest",
 	"golang.org/x/oauth2", "golang.org/x/time/rate", "go.opentelemetry.io/otel/attribute", "go.opentelemetry.io/otel/trace",
 	"go.opentelemetry.io/contrib/instrumentation/net/http/otelhttp",
@@ -66,7 +66,7 @@ func TestTheREADMEsTableOfJobsCompiles(t *testing.T) {
 	for _, cell := range regexp.MustCompile("(?m)^\\|.*\\| `((?:retry|outbox)\\..*)` \\|").FindAllStringSubmatch(string(text), -1) {
 		code, lines = code+cell[1]+"\n", lines+1
 	}
-	require.Equal(t, 6, lines)
+	require.Equal(t, 7, lines)
 	requireCompiles(t, "README.md", code)
 }
 

@@ -1,7 +1,9 @@
 // Replicas calls three servers while they fail and return, and shows where the calls go.
+// It does so twice: with a list of origins, and with one name that has three addresses.
 package main
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +12,7 @@ import (
 	"time"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/balance"
 )
 
 // A replica is a server whose health the program controls.
@@ -31,18 +34,28 @@ func (r *replica) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 
 func main() {
 	var replicas [3]replica
-	var origins []string
+	var origins, addresses []string
 	for i := range replicas {
 		server := httptest.NewServer(&replicas[i])
 		defer server.Close()
-		origins = append(origins, server.URL)
+		origins, addresses = append(origins, server.URL), append(addresses, server.Listener.Addr().String())
 	}
 
-	client := retry.NewClient(retry.WithReplicas(origins...), retry.WithHedging(), retry.WithBreaker())
-	client.Timeout = 2 * time.Second
+	listed := retry.New(nil, retry.WithReplicas(origins...), retry.WithHedging(), retry.WithBreaker())
+	show("WithReplicas", listed, origins[0], &replicas)
 
+	// A real program gives nil in place of resolve, and the addresses then come from DNS.
+	const name = "http://orders.internal"
+	resolve := func(context.Context, string) ([]string, error) { return addresses, nil }
+	named := retry.New(balance.New(&http.Transport{}, resolve, name), retry.WithHedging())
+	show("balance", named, name, &replicas)
+}
+
+// show calls url through transport while the replicas change, and prints how many calls each has served.
+func show(title string, transport http.RoundTripper, url string, replicas *[3]replica) {
+	client := &http.Client{Transport: transport, Timeout: 2 * time.Second}
 	a, b := &replicas[0], &replicas[1]
-	fmt.Printf("%-14s %-20s %-20s %-20s %s\n", "", "a", "b", "c", "lost")
+	fmt.Printf("\n%-14s %-20s %-20s %-20s %s\n", title, "a", "b", "c", "lost")
 	for _, step := range []struct {
 		name   string
 		change func()
@@ -55,7 +68,7 @@ func main() {
 		{"all are well", func() {}},
 	} {
 		step.change()
-		lost := makeCalls(client, origins[0])
+		lost := makeCalls(client, url)
 		fmt.Printf("%-14s", step.name)
 		for i := range replicas {
 			n := replicas[i].served.Swap(0)

@@ -4,6 +4,7 @@ package watchdog
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"sync/atomic"
@@ -19,6 +20,10 @@ var (
 // ErrAbandoned is the cause for an attempt whose outcome is no longer wanted. Another request can fail with it: over HTTP/1.1,
 // net/http may close a canceled request's connection just after it has handed that to the next.
 var ErrAbandoned = errors.New("the connection was closed for another request")
+
+// ErrOutrun is ErrAbandoned for an attempt that a later copy of it has beaten. It tells a balancer below
+// that the attempt's address was slow.
+var ErrOutrun = fmt.Errorf("%w", ErrAbandoned)
 
 type timeoutError string
 
