@@ -1,8 +1,6 @@
 package retry
 
 import (
-	"errors"
-	"fmt"
 	"log/slog"
 
 	"github.com/retry/retry/internal/neterr"
@@ -15,25 +13,14 @@ func log(logger *slog.Logger, e Event, a *attempt) {
 	if e.Response != nil {
 		attrs = append(attrs, slog.Int("status", e.Response.StatusCode))
 	} else {
-		attrs = append(attrs, slog.String("error", kindOf(a.err)))
+		attrs = append(attrs, slog.String("error", neterr.Describe(a.err)))
 	}
 	if a.limiterErr != nil {
-		attrs = append(attrs, slog.String("limiter_error", kindOf(a.limiterErr)))
+		attrs = append(attrs, slog.String("limiter_error", neterr.Describe(a.limiterErr)))
 	}
 	if e.Decision == Retrying || e.Decision == Resuming {
 		logger.LogAttrs(e.Request.Context(), slog.LevelInfo, "retry: trying again", append(attrs, slog.Duration("wait", e.Wait))...)
 		return
 	}
 	logger.LogAttrs(e.Request.Context(), slog.LevelWarn, "retry: giving up", attrs...)
-}
-
-// kindOf names err without its text, which may quote a URL, a header or a server's reply.
-func kindOf(err error) string {
-	if kind := neterr.KindOf(err); kind != neterr.Final {
-		return string(kind)
-	}
-	for inner := err; inner != nil; inner = errors.Unwrap(inner) {
-		err = inner
-	}
-	return fmt.Sprintf("%T", err)
 }

@@ -28,17 +28,18 @@ func compact(path string) error {
 	if err != nil {
 		return err
 	}
-	defer old.Close() //nolint:errcheck // nothing was written
+	source := newFile(old)
+	defer source.close() //nolint:errcheck // nothing was written
 
 	next := path + ".compacting"
 	_ = os.Remove(next)   // what a crash has left
 	defer os.Remove(next) //nolint:errcheck // it is gone if all went well
-	if err := copyDatabase(old, next); err != nil {
+	if err := copyDatabase(source, next); err != nil {
 		return err
 	}
 	// The lock must be held until the rename. But Windows renames nothing over an open file, whoever has it.
 	if runtime.GOOS == "windows" {
-		_ = old.Close()
+		_ = source.close()
 	}
 	if err := os.Rename(next, path); err != nil {
 		return err
@@ -47,8 +48,8 @@ func compact(path string) error {
 	return nil
 }
 
-func copyDatabase(old database, path string) error {
-	info, err := old.raw.Stat()
+func copyDatabase(old *file, path string) error {
+	info, err := old.db.raw.Stat()
 	if err != nil {
 		return err
 	}
@@ -57,8 +58,8 @@ func copyDatabase(old database, path string) error {
 		return err
 	}
 	const commitEvery = 16 << 20
-	err = guard(func() error { return bbolt.Compact(db.DB, old.DB, commitEvery) })
 	f := newFile(db)
-	f.written = true
+	err = old.transact("copying", func() error { return bbolt.Compact(db.DB, old.db.DB, commitEvery) })
+	f.written, f.broken = true, old.broken
 	return errors.Join(err, db.raw.Chmod(info.Mode()), keepOwner(db.raw, info), f.close())
 }

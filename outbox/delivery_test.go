@@ -41,7 +41,7 @@ func TestMessagesArriveInOrderThroughFailures(t *testing.T) {
 
 		assert.Equal(t, []string{"a", "a", "a", "a", "b", "b"}, bodies(server), "a retrying client adds no attempts")
 		assert.Equal(t, []float64{0, 1, 3, 17, 17, 18}, seconds(server))
-		assert.Equal(t, []string{"a4thanks\n", "b2thanks\n"}, told)
+		assert.Equal(t, []string{"a4thanks\n", "b1thanks\n"}, told, "a 429 uses no attempt")
 		var keys []string
 		for _, r := range server.Requests() {
 			keys = append(keys, r.Header.Get("Idempotency-Key"))
@@ -106,7 +106,7 @@ func TestWakeBeforeDeliveryStarts(t *testing.T) {
 
 func TestWaitsAndCountsSurviveARestart(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := retrytest.NewPipeServer(t, retrytest.Throttle(429, time.Hour), retrytest.Status(500), retrytest.Status(200))
+		server := retrytest.NewPipeServer(t, retrytest.Throttle(503, time.Hour), retrytest.Status(500), retrytest.Status(200))
 		path, start := newPath(t), time.Now()
 		slow := outbox.WithBackoff(backoff.Config{Base: time.Hour})
 		box := open(t, path, server.Transport(), slow)
@@ -116,7 +116,7 @@ func TestWaitsAndCountsSurviveARestart(t *testing.T) {
 
 		box = open(t, path, server.Transport(), slow)
 		m := all(t, box.Pending())[0]
-		assert.Equal(t, []int{1, 429}, []int{m.Attempts, m.LastStatus})
+		assert.Equal(t, []int{1, 503}, []int{m.Attempts, m.LastStatus})
 		assert.WithinDuration(t, start.Add(time.Hour), m.Due, 0)
 		box.Wake()
 		time.AfterFunc(time.Minute, box.Wake)
@@ -129,21 +129,37 @@ func TestWaitsAndCountsSurviveARestart(t *testing.T) {
 	})
 }
 
-func TestRetryAfterHoldsTheWholeOrigin(t *testing.T) {
-	for name, tc := range map[string]struct {
-		asked, want time.Duration
-	}{"as asked": {time.Hour, time.Hour}, "for no longer than an hour": {10000 * time.Hour, time.Hour}} {
+func TestRetryAfterHoldsItsKey(t *testing.T) {
+	for name, asked := range map[string]time.Duration{"as asked": time.Hour, "for no longer than an hour": 10000 * time.Hour} {
 		bubble(t, name, func(t *testing.T) {
-			server := retrytest.NewPipeServer(t, retrytest.Throttle(429, tc.asked), retrytest.Status(200))
-			box := open(t, newPath(t), server.Transport(), outbox.WithMaxAttempts(-1))
-			enqueue(t, box, server.URL, "dies")
+			server := retrytest.NewPipeServer(t, retrytest.Throttle(429, asked), retrytest.Status(200))
+			box := open(t, newPath(t), server.Transport(), byCustomer, outbox.WithMaxAttempts(-1), outbox.WithConcurrency(1))
+			enqueue(t, box, server.URL+"/a", "first", "behind it")
+			enqueue(t, box, server.URL+"/b", "other key")
 			require.NoError(t, box.Drain(t.Context()))
-			time.Sleep(time.Minute)
-			enqueue(t, box, server.URL, "waits")
-			require.NoError(t, box.Drain(t.Context()))
-			assert.Equal(t, []float64{0, tc.want.Seconds()}, seconds(server))
+			assert.Equal(t, []string{"first", "other key", "first", "behind it"}, bodies(server))
+			assert.Equal(t, []float64{0, 0, 3600, 3600}, seconds(server))
 		})
 	}
+}
+
+func TestRetryNow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		wait := retrytest.Throttle(429, time.Hour)
+		path, server := newPath(t), retrytest.NewPipeServer(t, wait, wait, retrytest.Status(400))
+		box := open(t, path, server.Transport())
+		first, second := enqueue(t, box, server.URL, "a"), enqueue(t, box, server.URL, "b")
+		time.AfterFunc(time.Second, func() { assert.NoError(t, box.RetryNow(second)) })
+		time.AfterFunc(2*time.Second, func() { assert.NoError(t, box.RetryNow(first)) })
+		runFor(t, box, time.Minute)
+		require.NoError(t, errors.Join(box.RetryNow(first), box.Close()))
+
+		box = open(t, path, server.Transport())
+		require.NoError(t, box.Drain(t.Context()))
+		assert.Equal(t, []string{"a", "a", "a", "b"}, bodies(server))
+		assert.Equal(t, []float64{0, 2, 60}, seconds(server)[:3])
+		require.ErrorIs(t, box.RetryNow(first), outbox.ErrNotFound, "it is dead")
+	})
 }
 
 func TestDeadLettersAndRequeue(t *testing.T) {
@@ -214,7 +230,7 @@ func TestAClockThatJumpsBackStrandsNothing(t *testing.T) {
 		}
 		assert.Equal(t, time.Hour, server.Requests()[0].Time.Sub(start))
 		require.NoError(t, open(t, path, server.Transport()).Drain(t.Context()))
-		assert.Equal(t, 25*time.Hour, time.Since(start), "the TTL still ends the second")
+		assert.Equal(t, 24*time.Hour, time.Since(start), "the TTL still ends the second")
 	})
 }
 

@@ -3,11 +3,15 @@
 package outbox_test
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"strings"
 	"syscall"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -98,4 +102,42 @@ func TestAFirstOpenOnAFullDiskCanBeRepeated(t *testing.T) {
 		})
 		enqueue(t, open(t, path, nil), someURL, "a")
 	}
+}
+
+func TestFailuresDoNotUseUpTheRoomThatAFullDiskNeeds(t *testing.T) {
+	if ranAlone(t) {
+		return
+	}
+	synctest.Test(t, func(t *testing.T) {
+		back := time.Now().Add(time.Hour)
+		box := unsynced(t, newPath(t), transportFunc(func(req *http.Request) (*http.Response, error) {
+			if time.Now().Before(back) {
+				return &http.Response{StatusCode: 503, Body: io.NopCloser(strings.NewReader(strings.Repeat("x", 500)))}, nil
+			}
+			return accepts(req)
+		}), inAnyOrder)
+		withFileLimit(t, 600<<10, func() {
+			for err := error(nil); err == nil; {
+				_, err = box.Enqueue(post(someURL, "a"))
+			}
+			require.NoError(t, box.Drain(t.Context()))
+		})
+		assert.Empty(t, all(t, box.Dead()))
+	})
+}
+
+func TestAFaultInBboltIsAnErrorAndReleasesTheFile(t *testing.T) {
+	path := newPath(t)
+	box := open(t, path, nil)
+	enqueue(t, box, someURL, "a")
+	whole := contents(t, path)
+	require.NoError(t, os.Truncate(path, 0)) // so that bbolt's mapped memory faults, while it holds its locks
+	for range 2 {
+		_, getErr := box.Get(1)
+		require.ErrorContains(t, getErr, "damaged")
+		require.ErrorContains(t, box.Delete(1), "damaged")
+	}
+	require.NoError(t, box.Close())
+	require.NoError(t, os.WriteFile(path, whole, 0o600))
+	assert.Len(t, all(t, open(t, path, nil).Pending()), 1)
 }

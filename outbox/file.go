@@ -11,10 +11,11 @@ import (
 
 // A file is the open database. It groups writes into commits.
 type file struct {
-	db *bbolt.DB
+	db database
 
-	// A commit waits here for earlier readers, which would keep it from using the pages freed last time.
-	readers sync.RWMutex
+	// One transaction runs at a time. A reader would keep a commit from using the pages freed last time.
+	txMu   sync.Mutex
+	broken error // bbolt has panicked, and may still hold its own locks
 
 	mu      sync.Mutex // guards waiting and totals
 	waiting []*write
@@ -33,7 +34,7 @@ type write struct {
 }
 
 func newFile(db database) *file {
-	return &file{db: db.DB, room: room{db: db}, turn: make(chan struct{}, 1)}
+	return &file{db: db, room: room{db: db}, turn: make(chan struct{}, 1)}
 }
 
 func (f *file) currentTotals() totals {
@@ -43,11 +44,23 @@ func (f *file) currentTotals() totals {
 }
 
 func (f *file) view(read func(*store) error) error {
-	f.readers.RLock()
-	defer f.readers.RUnlock()
-	return explain("reading", guard(func() error {
+	return f.transact("reading", func() error {
 		return f.db.View(func(tx *bbolt.Tx) error { return read(&store{tx: tx}) })
-	}))
+	})
+}
+
+// transact is the only way to bbolt. After a panic there, it gives that error and does nothing.
+func (f *file) transact(doing string, run func() error) error {
+	f.txMu.Lock()
+	defer f.txMu.Unlock()
+	err := f.broken
+	if err == nil {
+		err = guard(run)
+	}
+	if errors.Is(err, errFault) {
+		f.broken = err
+	}
+	return explain(doing, err)
 }
 
 func explain(doing string, err error) error {
@@ -89,7 +102,7 @@ func (f *file) commitWaiting() {
 	f.waiting = nil
 	f.mu.Unlock()
 
-	err := explain("writing", guard(func() error { return f.commit(&s, writes) }))
+	err := f.transact("writing", func() error { return f.commit(&s, writes) })
 	if err == nil {
 		f.mu.Lock()
 		f.totals = s.totals
@@ -107,10 +120,7 @@ func (f *file) commitWaiting() {
 }
 
 func (f *file) commit(s *store, writes []*write) (err error) {
-	f.readers.Lock()
-	s.tx, err = f.db.Begin(true)
-	f.readers.Unlock()
-	if err != nil {
+	if s.tx, err = f.db.Begin(true); err != nil {
 		return err
 	}
 	defer s.tx.Rollback() //nolint:errcheck // it fails after a Commit, as it should
@@ -135,8 +145,15 @@ func (f *file) commit(s *store, writes []*write) (err error) {
 func (f *file) close() error {
 	f.turn <- struct{}{}
 	defer func() { <-f.turn }()
-	if f.written {
-		_ = guard(func() error { return f.db.Update(func(*bbolt.Tx) error { return nil }) }) // all else is on disk already
+	err := f.transact("closing", func() error {
+		if f.written {
+			_ = f.db.Update(func(*bbolt.Tx) error { return nil }) // all else is on disk already
+		}
+		return f.db.Close()
+	})
+	if errors.Is(err, errFault) {
+		f.db.abandon()
+		return nil
 	}
-	return f.db.Close()
+	return err
 }

@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -233,4 +234,31 @@ func TestPackageRetryDoesNotLinkBbolt(t *testing.T) {
 	out, err := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{if not .Main}}{{.Path}}{{end}}{{end}}", "..", "../hints", "../retrytest").Output()
 	require.NoError(t, err)
 	assert.Equal(t, []string{"github.com/hashicorp/go-cleanhttp"}, strings.Fields(string(out)))
+}
+
+func TestOpenersOfANewFileLoseNothing(t *testing.T) {
+	for range 200 {
+		path := newPath(t)
+		var stored atomic.Int64
+		var openers sync.WaitGroup
+		for range 4 {
+			openers.Go(func() {
+				if box, err := outbox.Open(path, nil); !errors.Is(err, outbox.ErrInUse) && assert.NoError(t, err) {
+					_, err = box.Enqueue(post(someURL, "a"))
+					assert.NoError(t, errors.Join(err, box.Close()))
+					stored.Add(1)
+				}
+			})
+		}
+		openers.Wait()
+		require.Len(t, all(t, open(t, path, nil).Pending()), int(stored.Load()))
+	}
+}
+
+func TestTheTTLStartsWhenTheClockIsSet(t *testing.T) {
+	path := filled(t, "a")
+	outbox.SetEnqueued(t, path, 1, time.Unix(90, 0))
+	server := answering(answer{})
+	require.NoError(t, open(t, path, server).Drain(t.Context()))
+	assert.Equal(t, []string{"a"}, server.accepted())
 }

@@ -50,14 +50,15 @@ func (v *survey) run(s *store) {
 			last = max(last, st.id)
 		}
 	}
+	holds := map[originID]hold{}
+	for key, record := range s.all(holdsBucket) {
+		v.checkHold(holds, key, decodeHold(record))
+	}
 	for key, record := range s.all(queueBucket) {
 		if st, ok := v.checkState(s, queueBucket, key, record); ok {
-			v.into.restore(st, crashed)
+			v.into.add(holds[st.to].applyTo(st), crashed)
 			last = max(last, st.id)
 		}
-	}
-	for key, record := range s.all(holdsBucket) {
-		v.checkHold(key, decodeHold(record))
 	}
 	if s.tx.Bucket(requestsBucket).Sequence() < uint64(last) {
 		v.repair(func(s *store) error { return s.tx.Bucket(requestsBucket).SetSequence(uint64(last)) })
@@ -112,8 +113,8 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 		}
 	}
 	if !isDead {
-		st.wait.start, st.refusedSince = earlier(st.wait.start, v.now), earlier(st.refusedSince, v.now)
-		if st.enqueued.After(v.now) && !v.into.has(st) { // those behind it start their TTL when their turn comes
+		st.wait.start, st.deniedSince = earlier(st.wait.start, v.now), earlier(st.deniedSince, v.now)
+		if st.enqueuedByWrongClock(v.now) {
 			st.enqueued = v.now
 		}
 	}
@@ -123,12 +124,16 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 	return st, true
 }
 
-func (v *survey) checkHold(key []byte, stored hold) {
+// checkHold adds a hold to holds, or drops it if it is over.
+func (v *survey) checkHold(holds map[originID]hold, key []byte, stored hold) {
 	h := stored
 	h.asked.start, h.offline.start = earlier(h.asked.start, v.now), earlier(h.offline.start, v.now)
-	if len(key) != len(origin{}) || !v.into.restoreHold(origin(key), h, v.now) {
+	if len(key) != len(originID{}) || !h.applyTo(state{}).wait.end().After(v.now) {
 		v.drop(holdsBucket, key)
-	} else if to := origin(key); h != stored {
+		return
+	}
+	to := originID(key)
+	if holds[to] = h; h != stored {
 		v.repair(func(s *store) error { return s.setHold(to, h) })
 	}
 }

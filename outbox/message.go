@@ -23,9 +23,9 @@ type Message struct {
 	Attempts int       // those that counted
 
 	LastStatus int    // of the last failure, if that was a response
-	LastError  string // of the last failure, if that was an error
+	LastError  string // the kind of the last failure, if that was an error; [Event] has the error itself
 	Reason     Reason // zero unless it is a dead letter
-	LastBody   string // the first 512 bytes of the last failure's response
+	LastBody   string // the first 512 bytes of the last failure's response, unless that was a redirect, 401, 407 or 511
 }
 
 // Stats are the counts of an [Outbox] at one moment.
@@ -40,7 +40,7 @@ type Reason int
 
 // These numbers are stored in files.
 const (
-	Rejected     Reason = 1 // the server gave a status that a retry would not change, or kept refusing it while accepting others
+	Rejected     Reason = 1 // the server gave a status that a retry would not change, or kept denying it while accepting others
 	AttemptsUsed Reason = 2 // see [WithMaxAttempts]
 	Expired      Reason = 3 // see [WithTTL]
 	Unreadable   Reason = 4 // its records are damaged, so its fields may be empty

@@ -18,8 +18,8 @@ func (s *store) migrateFromVersion1() error {
 	waits, holds := s.version1Holds()
 	var states []state
 	for key, record := range s.all(queueBucket) {
-		if len(key) == len(origin{})+8 {
-			st := s.version1State(idOf(key[len(origin{}):]), record)
+		if len(key) == len(originID{})+8 {
+			st := s.version1State(idOf(key[len(originID{}):]), record)
 			st.reason, st.wait = 0, waits[st.id]
 			states = append(states, st)
 		}
@@ -45,7 +45,7 @@ func (s *store) migrateFromVersion1() error {
 	for _, st := range states {
 		err = errors.Join(err, s.putState(st))
 	}
-	for _, to := range slices.SortedFunc(maps.Keys(holds), func(a, b origin) int { return bytes.Compare(a[:], b[:]) }) {
+	for _, to := range slices.SortedFunc(maps.Keys(holds), func(a, b originID) int { return bytes.Compare(a[:], b[:]) }) {
 		err = errors.Join(err, s.setHold(to, holds[to]))
 	}
 	return err
@@ -64,16 +64,16 @@ func (s *store) version1State(id ID, record []byte) state {
 }
 
 // version1Holds reads each hold's start, length, message (0 for a Retry-After) and tries while offline.
-func (s *store) version1Holds() (map[ID]wait, map[origin]hold) {
-	waits, holds := map[ID]wait{}, map[origin]hold{}
+func (s *store) version1Holds() (map[ID]wait, map[originID]hold) {
+	waits, holds := map[ID]wait{}, map[originID]hold{}
 	for key, record := range s.all(holdsBucket) {
 		d := unseal(record)
 		switch w, message, tries := d.wait(), ID(d.int()), int(d.int()); {
-		case d.err != nil || len(key) != len(origin{}):
+		case d.err != nil || len(key) != len(originID{}):
 		case message == 0:
-			holds[origin(key)] = hold{asked: w}
+			holds[originID(key)] = hold{asked: w}
 		case tries > 0:
-			holds[origin(key)] = hold{offline: w, tries: tries}
+			holds[originID(key)] = hold{offline: w, tries: tries}
 		default:
 			waits[message] = w
 		}

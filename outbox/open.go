@@ -1,8 +1,10 @@
 package outbox
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"runtime/debug"
@@ -16,8 +18,10 @@ import (
 )
 
 var (
-	errNoOutbox = errors.New("it is not an outbox file")
-	errLastLost = errors.New("the file is damaged: its last change may be lost; Compact accepts that, and keeps the rest")
+	errNoOutbox   = errors.New("it is not an outbox file")
+	errUnfinished = errors.New("it is what a first Open left when that failed")
+	errFault      = errors.New("the file is damaged")
+	errLastLost   = errors.New("the file is damaged: its last change may be lost; Compact accepts that, and keeps the rest")
 )
 
 // A database is a bbolt database, and the file under it.
@@ -34,9 +38,10 @@ func openDatabase(path string, readOnly bool) (db database, err error) {
 			Timeout:  time.Millisecond, // this short, bbolt tries the lock just once
 			// A list of free pages would be written whole with each commit, however long it had grown.
 			NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
-			NoGrowSync: true, // see room.go
 			OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-				db.raw, err = os.OpenFile(name, flag, mode)
+				if db.raw, err = os.OpenFile(name, flag, mode); err == nil {
+					err = db.claim(readOnly)
+				}
 				return db.raw, err
 			},
 		})
@@ -48,7 +53,36 @@ func openDatabase(path string, readOnly bool) (db database, err error) {
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		err = ErrInUse
 	}
-	return db, err
+	if err != nil {
+		db.abandon()
+		return database{}, err
+	}
+	db.AllocSize = 0 // grow by no more than a commit needs, since the disk may be nearly full
+	return db, nil
+}
+
+// claim locks the file, and empties it if it is what a first Open left when that failed. Without the
+// lock, it could be what another Open is writing just now.
+func (db database) claim(readOnly bool) error {
+	if err := lock(db.raw, readOnly); err != nil {
+		return err
+	}
+	most := int64(8 * os.Getpagesize())
+	switch start, err := io.ReadAll(io.NewSectionReader(db.raw, 0, most+1)); {
+	case err != nil || int64(len(start)) > most || !boltcheck.Unfinished(start):
+		return err
+	case readOnly:
+		return errUnfinished
+	}
+	return db.raw.Truncate(0)
+}
+
+// abandon lets go of the file without bbolt's help. Its memory stays mapped, which would keep the lock.
+func (db database) abandon() {
+	if db.raw != nil {
+		unlock(db.raw)
+		_ = db.raw.Close()
+	}
 }
 
 func (db database) isAt(path string) bool {
@@ -66,20 +100,16 @@ type checkup struct {
 // inspect checks a file that exists. It only reads, since opening a database for writing can change it.
 func inspect(path string) (checkup, error) {
 	db, err := openDatabase(path, true)
-	if errors.Is(err, ErrInUse) {
-		return checkup{}, err
-	}
-	if err == nil {
-		defer db.Close() //nolint:errcheck // nothing was written
-	}
 	switch _, system := errors.AsType[*os.PathError](err); {
-	case unfinished(path):
+	case errors.Is(err, errUnfinished):
 		return checkup{}, nil
-	case system:
+	case system, errors.Is(err, ErrInUse):
 		return checkup{}, err
 	case err != nil:
 		return checkup{}, fmt.Errorf("%w, or is damaged: %w", errNoOutbox, err)
 	}
+	f := newFile(db)
+	defer f.close() //nolint:errcheck // nothing was written
 	info, err := db.raw.Stat()
 	if err != nil {
 		return checkup{}, err
@@ -88,20 +118,12 @@ func inspect(path string) (checkup, error) {
 	if c.Report, err = boltcheck.Check(db.raw, info.Size(), db.Info().PageSize); err != nil {
 		return c, fmt.Errorf("the file is damaged: %w", err)
 	}
-	err = db.View(func(tx *bbolt.Tx) (err error) {
-		c.version, err = versionOf(tx)
-		return err
+	var notOutbox error
+	err = f.view(func(s *store) error {
+		c.version, notOutbox = versionOf(s.tx)
+		return nil
 	})
-	return c, err
-}
-
-// unfinished reports whether path is what a first Open left when it failed.
-func unfinished(path string) bool {
-	if info, err := os.Stat(path); err != nil || info.Size() > int64(8*os.Getpagesize()) {
-		return false
-	}
-	content, err := os.ReadFile(path)
-	return err == nil && boltcheck.Unfinished(content)
+	return c, cmp.Or(err, notOutbox)
 }
 
 func versionOf(tx *bbolt.Tx) (int, error) {
@@ -137,10 +159,6 @@ func openFile(path string) (*file, error) {
 		return nil, err
 	case found.version == 1 && found.LastCommitLost: // later versions end with a commit that can be spared
 		return nil, errLastLost
-	case found.version == 0 && unfinished(path):
-		if err := os.Truncate(path, 0); err != nil {
-			return nil, err
-		}
 	}
 	db, err := openDatabase(path, false)
 	if err != nil {
@@ -151,7 +169,7 @@ func openFile(path string) (*file, error) {
 		err = f.update(func(s *store) error { return s.upgrade(path) }, nil)
 	}
 	if err != nil {
-		_ = db.Close()
+		_ = f.close()
 		return nil, err
 	}
 	return f, nil
@@ -179,6 +197,9 @@ func (s *store) create(path string) error {
 		return err
 	}
 	syncDirectoryOf(path)
+	if err := s.reserve(0); err != nil {
+		return err
+	}
 	for _, name := range buckets {
 		if _, err := s.tx.CreateBucket(name); err != nil {
 			return err
@@ -199,7 +220,7 @@ func guard(f func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf("the file is damaged: %v", cause)
+			err = fmt.Errorf("%w: %v", errFault, cause)
 		}
 	}()
 	return f()

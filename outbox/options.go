@@ -23,6 +23,7 @@ type config struct {
 	ttl                  time.Duration
 	timeout              time.Duration // zero for the default, which depends on a message's size
 	concurrency          int
+	maxInFlight          int
 	ordering             func(*http.Request) string
 	retryable            func(*http.Request, *http.Response, error) bool
 	retryAfter           func(*http.Response) (time.Duration, bool)
@@ -40,7 +41,7 @@ const (
 func newConfig(opts []Option) config {
 	c := config{
 		backoff:     backoff.Config{Base: time.Second, MaxDelay: 5 * time.Minute, Strategy: backoff.JitterEqual},
-		maxAttempts: 11, ttl: 24 * time.Hour, concurrency: 8, maxMessage: 8 << 20, maxStore: 1 << 30,
+		maxAttempts: 11, ttl: 24 * time.Hour, concurrency: 8, maxInFlight: 256, maxMessage: 8 << 20, maxStore: 1 << 30,
 	}
 	for _, opt := range opts {
 		if opt != nil {
@@ -55,7 +56,7 @@ func newConfig(opts []Option) config {
 	return c
 }
 
-func (c *config) limits() limits {
+func (c *config) rules() *rules {
 	cfg := c.backoff
 	// Working a delay out anew lets a count stand for the schedule on disk.
 	delay := func(n int) (d time.Duration) {
@@ -65,11 +66,13 @@ func (c *config) limits() limits {
 		}
 		return min(max(d, minWait), forever)
 	}
-	return limits{rules{c.maxAttempts, c.ttl, delay}, c.concurrency, cmp.Or(c.timeout, usualTimeout)}
+	return &rules{c.maxAttempts, c.ttl, delay, cmp.Or(c.timeout, usualTimeout), c.concurrency, c.maxInFlight}
 }
 
 func (c *config) sender(client http.Client) sender {
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	if client.Transport == nil {
+		client.Transport = http.DefaultTransport
+	}
 	s := sender{client: client, retryable: c.retryable, retryAfter: c.retryAfter, timeout: c.timeout}
 	if s.retryAfter == nil {
 		s.retryAfter = retry.RetryAfter
@@ -93,8 +96,13 @@ func WithConcurrency(perOrigin int) Option {
 	return option(func(c *config) { c.concurrency = max(perOrigin, 1) })
 }
 
+// WithMaxInFlight sets how many messages may be on their way at once, over all origins. Each holds a
+// connection, and its body in memory. Origins whose last attempt timed out share at most half of them,
+// so that they cannot hold up the rest. The default is 256. Below 1 means 1.
+func WithMaxInFlight(n int) Option { return option(func(c *config) { c.maxInFlight = max(n, 1) }) }
+
 // WithRetryable replaces [retry.Retryable] as the test of whether an outcome is a transient failure,
-// which uses up an attempt. It is not asked about a redirect, a 401, 407 or 511, or being offline.
+// which uses up an attempt unless it is a 429. It is not asked about a redirect, a 401, 407 or 511, or being offline.
 // It may use [retry.Peek], but must not read the body. Nil restores the default.
 func WithRetryable(policy func(*http.Request, *http.Response, error) bool) Option {
 	return option(func(c *config) { c.retryable = policy })
@@ -111,8 +119,8 @@ func WithRetryAfter(policy func(*http.Response) (time.Duration, bool)) Option {
 // [WithMaxAttempts] does.
 func WithBackoff(cfg backoff.Config) Option { return option(func(c *config) { c.backoff = cfg }) }
 
-// WithMaxAttempts sets how many transient failures make a message a dead letter. Attempts made while
-// offline do not count. The default is 11. Below 1 means 1.
+// WithMaxAttempts sets how many transient failures make a message a dead letter. A 429, being offline
+// and a client that declines to send do not count. The default is 11. Below 1 means 1.
 func WithMaxAttempts(n int) Option { return option(func(c *config) { c.maxAttempts = max(n, 1) }) }
 
 // WithTTL sets the age at which a message becomes a dead letter. The

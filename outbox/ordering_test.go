@@ -78,34 +78,52 @@ func TestKeysAreStoredHashed(t *testing.T) {
 
 func TestGoroutinesDoNotGrowWithKeys(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := answering(answer{code: 503})
-		server.takes = time.Millisecond
+		server := answering(answer{})
+		server.takes = 10 * time.Millisecond
 		box := unsynced(t, newPath(t), server, inAnyOrder)
-		enqueue(t, box, someURL, numbered("bad", 2000)...)
+		enqueue(t, box, someURL, numbered("", 2000)...)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		before := runtime.NumGoroutine()
 		go box.Run(ctx) //nolint:errcheck // it ends with the test
 		time.Sleep(time.Second)
 		assert.Less(t, runtime.NumGoroutine()-before, 20)
-		assert.Greater(t, len(server.seen(func(arrival) bool { return true })), 2000)
+		assert.Greater(t, len(server.seen(func(arrival) bool { return true })), 700)
 	})
 }
 
-func TestBeingOfflineAndARetryAfterHoldEveryKey(t *testing.T) {
-	for name, first := range map[string]answer{"offline": {}, "Retry-After": {429, []string{"Retry-After", "1"}}} {
-		bubble(t, name, func(t *testing.T) {
-			answers := []answer{first}
-			server := newSite(func(_, _ string) (a answer) {
-				a, answers = answers[0], []answer{{code: 200}}
-				return a
-			})
-			box := open(t, newPath(t), server, inAnyOrder, doubling, outbox.WithConcurrency(1))
-			enqueue(t, box, someURL, "a", "b", "c")
-			require.NoError(t, box.Drain(t.Context()))
-			assert.Len(t, server.seen(func(a arrival) bool { return a.code == 200 && a.at == time.Second }), 3)
-		})
-	}
+func TestMaxInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := newSite(func(_, body string) answer { return answer{code: map[string]int{"silent": -1, "well": 200}[body]} })
+		server.takes = time.Second
+		box := unsynced(t, newPath(t), server, outbox.WithMaxInFlight(10), doubling)
+		for i := range 30 {
+			enqueue(t, box, "http://"+strconv.Itoa(i)+".test", "silent")
+		}
+		go box.Run(t.Context()) //nolint:errcheck // it ends with the test
+		time.Sleep(9 * time.Second)
+		assert.Len(t, server.seen(func(arrival) bool { return true }), 10)
+
+		time.Sleep(36 * time.Second) // by now each has timed out
+		for i := range 5 {
+			enqueue(t, box, "http://well"+strconv.Itoa(i)+".test", "well")
+		}
+		synctest.Wait()
+		assert.Len(t, server.accepted(), 5, "the silent origins have left half of the places")
+	})
+}
+
+func TestOriginsTakeTurnsAtMaxInFlight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		server := answering(answer{})
+		server.takes = time.Second
+		box := unsynced(t, newPath(t), server, inAnyOrder, outbox.WithMaxInFlight(2))
+		enqueue(t, box, someURL, numbered("", 100)...)
+		runFor(t, box, 1500*time.Millisecond)
+		enqueue(t, box, "http://another.test", "newcomer")
+		runFor(t, box, 1500*time.Millisecond)
+		assert.Contains(t, server.accepted(), "newcomer")
+	})
 }
 
 func TestGetAndStats(t *testing.T) {

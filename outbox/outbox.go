@@ -3,7 +3,7 @@
 //
 // Delivery is at least once. Each message has an Idempotency-Key, by which a server can drop duplicates.
 // A message is removed only after a 2xx. A final status, used-up attempts or the TTL make it a dead
-// letter, which stays until [Outbox.Requeue] or [Outbox.Delete]. Being offline uses up no attempts.
+// letter, which stays until [Outbox.Requeue] or [Outbox.Delete]. A 429 and being offline use up no attempts.
 //
 // The messages to one origin go in order, one at a time, unless [WithOrdering] divides them. One origin
 // never holds up another. There is one exception to order. A redirect, which is never followed, or a
@@ -12,6 +12,7 @@
 package outbox
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"iter"
@@ -33,10 +34,13 @@ type Outbox struct {
 	ordering             func(*http.Request) string
 	maxMessage, maxStore int64
 
-	file     *file
-	schedule *schedule
-	courier  *courier
-	shifts   shifts
+	file       *file
+	schedule   *schedule
+	dispatcher *dispatcher
+	delivering chan struct{} // full while a call runs the dispatcher; unlike a mutex, it lets virtual time pass
+
+	closed     context.Context // ends with ErrClosed
+	markClosed context.CancelCauseFunc
 }
 
 // Open opens the outbox at path, or creates it with mode 0600. It changes nothing if the file is in
@@ -55,13 +59,14 @@ func Open(path string, client *http.Client, opts ...Option) (*Outbox, error) {
 	if err != nil {
 		return nil, aboutFile("opening", path, err)
 	}
-	o := &Outbox{ordering: c.ordering, maxMessage: c.maxMessage, maxStore: c.maxStore, file: f, schedule: newSchedule(c.limits())}
+	o := &Outbox{ordering: c.ordering, maxMessage: c.maxMessage, maxStore: c.maxStore, file: f, schedule: newSchedule(c.rules())}
 	if err := f.load(o.schedule); err != nil {
-		_ = f.db.Close()
+		_ = f.close()
 		return nil, aboutFile("opening", path, err)
 	}
-	o.shifts.turn = make(chan struct{}, 1)
-	o.courier = &courier{file: f, schedule: o.schedule, sender: c.sender(*client), rules: c.limits().rules, observers: c.observers}
+	o.delivering = make(chan struct{}, 1)
+	o.closed, o.markClosed = context.WithCancelCause(context.Background())
+	o.dispatcher = &dispatcher{file: f, schedule: o.schedule, sender: c.sender(*client), observers: c.observers}
 	return o, nil
 }
 
@@ -81,9 +86,9 @@ func (o *Outbox) Enqueue(req *http.Request) (ID, error) {
 		return 0, err
 	}
 	if err := o.file.update(func(s *store) error {
-		st.to, st.enqueued = to, time.Now().Round(0)
+		st = s.hold(to).applyTo(state{to: to, key: st.key, enqueued: time.Now().Round(0)})
 		return s.add(&st, record, o.maxStore)
-	}, func() { o.schedule.add(st) }); err != nil {
+	}, func() { o.schedule.add(st, false) }); err != nil {
 		return 0, err
 	}
 	return st.id, nil
@@ -100,7 +105,7 @@ func (o *Outbox) Get(id ID) (m Message, err error) {
 
 // Stats returns the counts of the outbox, in a time that does not depend on them.
 func (o *Outbox) Stats() (Stats, error) {
-	if o.shifts.closed.Load() {
+	if o.closed.Err() != nil {
 		return Stats{}, ErrClosed
 	}
 	totals := o.file.currentTotals()
@@ -121,7 +126,7 @@ func (o *Outbox) list(bucket []byte) iter.Seq2[Message, error] {
 		for after := ID(0); ; {
 			var m Message
 			err := o.file.view(func(s *store) (err error) {
-				if id := s.firstAfter(bucket, after); id > after {
+				if id := s.firstAfter(after, bucket); id != 0 {
 					m, err = s.message(id)
 				}
 				return err
@@ -142,7 +147,17 @@ func (o *Outbox) Requeue(id ID) error {
 	return o.file.update(func(s *store) (err error) {
 		st, err = s.revive(id, time.Now().Round(0))
 		return err
-	}, func() { o.schedule.add(st) })
+	}, func() { o.schedule.add(st, false) })
+}
+
+// RetryNow ends the wait of a pending message, even if the server asked for that. The message keeps its
+// place behind the earlier ones with its key. If id is not pending, the error is [ErrNotFound].
+func (o *Outbox) RetryNow(id ID) error {
+	var st state
+	return o.file.update(func(s *store) (err error) {
+		st, err = s.endWait(id)
+		return err
+	}, func() { o.schedule.endWait(st) })
 }
 
 // Delete removes a message, pending or dead. An attempt that is under way may still arrive.
@@ -162,7 +177,9 @@ func (o *Outbox) Delete(id ID) error {
 // An attempt that it cuts short is made again after the next [Open]. It waits for observers to
 // return, so do not call it from one.
 func (o *Outbox) Close() error {
-	o.shifts.close()
-	_ = o.courier.markSending(false) // if it fails, the next Open only takes more care
+	o.markClosed(ErrClosed)
+	o.delivering <- struct{}{}
+	defer func() { <-o.delivering }()
+	_ = o.dispatcher.markSending(false) // if it fails, the next Open only takes more care
 	return o.file.close()
 }

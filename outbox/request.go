@@ -20,12 +20,12 @@ import (
 	"github.com/retry/retry/internal/idemkey"
 )
 
-// An origin stands for a scheme, a host and an effective port. Each has its own queue.
-type origin [16]byte
+// An originID stands for a scheme, a host and an effective port.
+type originID [16]byte
 
-func originOf(u *url.URL) origin {
+func originOf(u *url.URL) originID {
 	sum := sha256.Sum256([]byte(u.Scheme + "://" + hostPort(u)))
-	return origin(sum[:len(origin{})])
+	return originID(sum[:len(originID{})])
 }
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
@@ -36,15 +36,15 @@ func hostPort(u *url.URL) string {
 
 // capture checks req and returns it as a record of at most limit bytes. Its errors quote neither the
 // URL nor a header's value.
-func capture(req *http.Request, limit int64) ([]byte, origin, error) {
+func capture(req *http.Request, limit int64) ([]byte, originID, error) {
 	if req == nil {
-		return nil, origin{}, errors.New("outbox: the request is nil")
+		return nil, originID{}, errors.New("outbox: the request is nil")
 	}
 	body := cmp.Or[io.ReadCloser](req.Body, http.NoBody)
 	defer body.Close()
 	target, err := sendable(req)
 	if err != nil {
-		return nil, origin{}, fmt.Errorf("outbox: request refused: %w", err)
+		return nil, originID{}, fmt.Errorf("outbox: request refused: %w", err)
 	}
 	m := Message{Method: cmp.Or(req.Method, http.MethodGet), URL: req.URL.String(), Host: req.Host, Header: keyed(req.Header)}
 	record := bytes.NewBuffer(encodeHead(m))
@@ -54,14 +54,14 @@ func capture(req *http.Request, limit int64) ([]byte, origin, error) {
 	if size <= room {
 		record.Grow(int(max(size, 0)) + bytes.MinRead)
 		if size, err = record.ReadFrom(io.LimitReader(body, room+1)); err != nil {
-			return nil, origin{}, fmt.Errorf("outbox: reading the request's body: %w", err)
+			return nil, originID{}, fmt.Errorf("outbox: reading the request's body: %w", err)
 		}
 	}
 	switch {
 	case size > room:
-		return nil, origin{}, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
+		return nil, originID{}, fmt.Errorf("%w: the limit is %d bytes", ErrTooLarge, limit)
 	case req.ContentLength > 0 && size != req.ContentLength:
-		return nil, origin{}, fmt.Errorf("outbox: request refused: its ContentLength is %d, but its body has %d bytes", req.ContentLength, size)
+		return nil, originID{}, fmt.Errorf("outbox: request refused: its ContentLength is %d, but its body has %d bytes", req.ContentLength, size)
 	}
 	return seal(record.Bytes()), originOf(target), nil
 }
@@ -87,6 +87,8 @@ func sendable(req *http.Request) (*url.URL, error) {
 	case err != nil || defaultPorts[target.Scheme] == "" || target.Hostname() == "" ||
 		target.Host != req.URL.Host || req.URL.Opaque != "":
 		return nil, errors.New("its URL is not of the form http://host/path or https://host/path")
+	case target.RequestURI() != req.URL.RequestURI():
+		return nil, errors.New("its path or query would not be read back as it is; escape a # in the query as %23")
 	case req.Method != "" && !token.MatchString(req.Method):
 		return nil, errors.New("its method is malformed")
 	case control.MatchString(req.Host) || strings.ContainsAny(req.Host, " \t/"):

@@ -98,6 +98,7 @@ func TestRequestsThatAreRefused(t *testing.T) {
 		{func(r *http.Request) { r.URL.Scheme = "ftp" }, "URL is not"},
 		{func(r *http.Request) { r.URL.Host = "" }, "URL is not"},
 		{func(r *http.Request) { r.URL.RawQuery += "\n" }, "URL is not"},
+		{func(r *http.Request) { r.URL.RawQuery += "&channel=#ops" }, "escape a #"},
 		{func(r *http.Request) { r.Method = "GET /" }, "method"},
 		{func(r *http.Request) { r.Host = "a b" }, "Host"},
 		{func(r *http.Request) { r.Trailer = http.Header{"Sum": nil} }, "trailers"},

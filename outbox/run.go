@@ -1,8 +1,8 @@
 package outbox
 
 import (
+	"cmp"
 	"context"
-	"sync/atomic"
 )
 
 // Run delivers messages until ctx ends, the outbox is closed or the file fails, and returns which.
@@ -11,88 +11,26 @@ func (o *Outbox) Run(ctx context.Context) error { return o.deliver(ctx, nil) }
 
 // Drain is like [Outbox.Run], but returns nil once nothing is pending. Dead letters are not pending.
 // It may be called while Run is running.
-func (o *Outbox) Drain(ctx context.Context) error {
-	idle, stop := o.schedule.whenIdle()
-	defer stop()
-	return o.deliver(ctx, idle)
-}
+func (o *Outbox) Drain(ctx context.Context) error { return o.deliver(ctx, o.schedule.whenIdle()) }
 
 // Wake says that the network is back, or a token renewed: every message that is backing off is tried
 // now, or as soon as delivery starts. A server's Retry-After is not cut short.
 func (o *Outbox) Wake() { o.schedule.wake() }
 
-func (o *Outbox) deliver(ctx context.Context, until <-chan struct{}) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	s, err := o.shifts.join(ctx, o.courier)
-	if err != nil {
-		return err
-	}
-	defer o.shifts.leave(s)
+// deliver runs the dispatcher until idle is closed. Of the calls that overlap one does that, and the
+// others stand by to take over.
+func (o *Outbox) deliver(ctx context.Context, idle <-chan struct{}) error {
+	running, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	defer context.AfterFunc(o.closed, func() { stop(ErrClosed) })()
 	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-s.ctx.Done():
-	case <-until:
+	case o.delivering <- struct{}{}:
+		if o.closed.Err() == nil {
+			o.dispatcher.run(running, stop, idle)
+		}
+		<-o.delivering
+	case <-running.Done():
+	case <-idle:
 	}
-	return context.Cause(s.ctx)
-}
-
-// A shift is one run of the courier. All the calls of Run and Drain that overlap share one.
-type shift struct {
-	ctx   context.Context
-	stop  context.CancelCauseFunc
-	over  chan struct{}
-	users int
-}
-
-// shifts starts and ends them, so that two never overlap.
-type shifts struct {
-	turn    chan struct{} // full while someone starts or ends one; unlike a mutex, it lets virtual time pass
-	current *shift
-	closed  atomic.Bool
-}
-
-func (ss *shifts) join(ctx context.Context, c *courier) (*shift, error) {
-	ss.turn <- struct{}{}
-	defer func() { <-ss.turn }()
-	if ss.closed.Load() {
-		return nil, ErrClosed
-	}
-	if ss.current == nil {
-		s := &shift{over: make(chan struct{})}
-		s.ctx, s.stop = context.WithCancelCause(context.WithoutCancel(ctx))
-		go func() {
-			defer close(s.over)
-			c.run(s.ctx, s.stop)
-		}()
-		ss.current = s
-	}
-	ss.current.users++
-	return ss.current, nil
-}
-
-func (ss *shifts) leave(s *shift) {
-	ss.turn <- struct{}{}
-	defer func() { <-ss.turn }()
-	if s.users--; s.users == 0 {
-		ss.end(context.Canceled)
-	}
-}
-
-// close ends the current shift, and allows no more.
-func (ss *shifts) close() {
-	ss.turn <- struct{}{}
-	defer func() { <-ss.turn }()
-	ss.end(ErrClosed)
-	ss.closed.Store(true)
-}
-
-func (ss *shifts) end(why error) {
-	if s := ss.current; s != nil {
-		s.stop(why)
-		<-s.over
-		ss.current = nil
-	}
+	return cmp.Or(ctx.Err(), context.Cause(o.closed), context.Cause(running))
 }

@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -11,45 +10,56 @@ import (
 // A schedule knows which pending message is to be tried when. It holds a few words for each, and
 // follows the file, which has all the rest. It is safe for concurrent use, and has no goroutine.
 type schedule struct {
-	limits  limits
+	rules   *rules
 	changed chan struct{} // has a value if a job may be due sooner than was said
 
-	mu    sync.Mutex
-	lanes map[origin]*lane
-	byDue ranking.Ranking[lane]  // the lanes that have a job to come
-	byAge ranking.Ranking[entry] // all pending messages
-	busy  int                    // jobs under way
-	idle  []chan struct{}        // to close once nothing is pending or under way
+	mu      sync.Mutex
+	origins map[originID]*origin   // those that have a pending message or a job
+	byAge   ranking.Ranking[entry] // all pending messages
+	idle    chan struct{}          // to close once nothing is pending or under way; nil if nobody has asked
+
+	// The origins that have a job to come, by whether their last try timed out, and the jobs under way.
+	answering, silent ranking.Ranking[origin]
+	busy, busySilent  int
 }
 
-func newSchedule(limits limits) *schedule {
+func newSchedule(r *rules) *schedule {
+	byDue := ranking.Ranking[origin]{Before: func(a, b *origin) bool { return a.due.Before(b.due) }, Place: func(o *origin) *int { return &o.place }}
 	return &schedule{
-		limits: limits, changed: make(chan struct{}, 1), lanes: map[origin]*lane{},
-		byDue: ranking.Ranking[lane]{Before: func(a, b *lane) bool { return a.due.Before(b.due) }, Place: func(l *lane) *int { return &l.place }},
+		rules: r, changed: make(chan struct{}, 1), origins: map[originID]*origin{}, answering: byDue, silent: byDue,
 		byAge: ranking.Ranking[entry]{Before: func(a, b *entry) bool { return a.enqueued.Before(b.enqueued) }, Place: func(e *entry) *int { return &e.agePlace }},
 	}
 }
 
-// inLane lets edit change the lane of an origin.
-func (s *schedule) inLane(to origin, edit func(l *lane, now time.Time)) {
+func (s *schedule) rankingOf(o *origin) *ranking.Ranking[origin] {
+	if o.timedOut {
+		return &s.silent
+	}
+	return &s.answering
+}
+
+// at lets edit change an origin.
+func (s *schedule) at(id originID, edit func(o *origin, now time.Time)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l, now := s.lanes[to], time.Now()
-	if l == nil {
-		l = newLane(to, &s.limits)
-		s.lanes[to] = l
+	o, now := s.origins[id], time.Now()
+	if o == nil {
+		o = newOrigin(id, s.rules)
+		s.origins[id] = o
 	}
-	edit(l, now)
-	s.rank(l, now)
+	s.rankingOf(o).Set(o, false)
+	edit(o, now)
+	s.rank(o, now)
 	s.announce()
 }
 
-func (s *schedule) rank(l *lane, now time.Time) {
-	c, at, _ := l.next(now)
-	l.due = at
-	s.byDue.Set(l, c != nil)
-	if len(l.chains) == 0 && !later(l.hold.end(), l.pause.end()).After(now) {
-		delete(s.lanes, l.to)
+// rank puts o in its place. One that has just begun a job goes behind the others that are due.
+func (s *schedule) rank(o *origin, now time.Time) {
+	q, at, _ := o.next(now)
+	o.due = later(at, o.lastBegan)
+	s.rankingOf(o).Set(o, q != nil)
+	if len(o.keys) == 0 {
+		delete(s.origins, o.id)
 	}
 }
 
@@ -58,10 +68,8 @@ func (s *schedule) announce() {
 	case s.changed <- struct{}{}:
 	default:
 	}
-	if len(s.byAge.Items) == 0 && s.busy == 0 {
-		for _, waiter := range s.idle {
-			close(waiter)
-		}
+	if len(s.byAge.Items) == 0 && s.busy == 0 && s.idle != nil {
+		close(s.idle)
 		s.idle = nil
 	}
 }
@@ -75,130 +83,125 @@ func steady(t, now time.Time) time.Time {
 	return now.Add(t.Sub(now))
 }
 
-func (w wait) steady(now time.Time) wait { return wait{steady(w.start, now), w.length} }
-
-func (h hold) steady(now time.Time) hold {
-	return hold{h.asked.steady(now), h.offline.steady(now), h.tries}
+func missOf(st state, now time.Time) *miss {
+	return &miss{until: steady(st.wait.end(), now), firm: st.firm, deniedSince: steady(st.deniedSince, now)}
 }
 
-// has reports whether a message with the origin and key of st is pending.
-func (s *schedule) has(st state) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.lanes[st.to] != nil && s.lanes[st.to].chains[st.key] != nil
-}
-
-// add takes a message that has become pending.
-func (s *schedule) add(st state) { s.insert(st, nil) }
-
-// restore takes a message that was pending when the file was opened.
-func (s *schedule) restore(st state, crashed bool) {
-	if st.lastStatus == 0 && st.attempts == 0 && st.refusals == 0 && !crashed {
-		s.insert(st, nil)
-		return
-	}
-	now := time.Now()
-	s.insert(st, &setback{
-		wait: st.wait.steady(now), firm: st.firm, unanswered: crashed,
-		failed: st.attempts > 0 && st.refusedSince.IsZero(), refusedSince: steady(st.refusedSince, now),
-	})
-}
-
-func (s *schedule) insert(st state, back *setback) {
-	s.inLane(st.to, func(l *lane, now time.Time) {
-		c := l.chains[st.key]
-		if c == nil {
-			c = &chain{key: st.key}
-			l.chains[st.key] = c
+// add takes a message that is pending. crashed says that it may have been on its way when the process died.
+func (s *schedule) add(st state, crashed bool) {
+	s.at(st.to, func(o *origin, now time.Time) {
+		q := o.keys[st.key]
+		if q == nil {
+			q = &keyQueue{key: st.key, misses: st.attempts + st.freeTries}
+			o.keys[st.key] = q
 		}
-		e := &entry{id: st.id, enqueued: steady(st.enqueued, now), setback: back}
-		if back != nil && len(c.entries) > 0 && !c.entries[len(c.entries)-1].refused() {
-			back.unanswered = false // its turn cannot have come
+		e := &entry{id: st.id, enqueued: steady(st.enqueued, now)}
+		crashed = crashed && (len(q.entries) == 0 || q.entries[len(q.entries)-1].denied()) // or its turn cannot have come
+		if tried := st.attempts > 0 || st.lastStatus != 0; tried || crashed || st.wait.length > 0 {
+			e.miss = missOf(st, now)
+			e.miss.offline, e.miss.unanswered = !tried, crashed
 		}
-		if e.refused() {
-			l.suspects[c] = struct{}{}
-		}
-		l.pending++
+		o.pending, o.hasDenied = o.pending+1, o.hasDenied || e.denied()
 		s.byAge.Set(e, true)
-		l.change(c, now, func() { c.insert(e) })
+		o.change(q, now, func() { q.insert(e) })
 	})
 }
 
-// restoreHold takes an origin's stored hold, and reports whether that still matters.
-func (s *schedule) restoreHold(to origin, h hold, now time.Time) (needed bool) {
-	s.inLane(to, func(l *lane, _ time.Time) {
-		if needed = !h.empty() && (l.pending > 0 || h.end().After(now)); needed {
-			l.hold = h.steady(now)
+// withEntry lets edit change the place i in a message's key queue, if the message is pending.
+func (o *origin) withEntry(st state, now time.Time, edit func(q *keyQueue, i int)) {
+	if q := o.keys[st.key]; q != nil {
+		if i, found := q.find(st.id); found {
+			o.change(q, now, func() { edit(q, i) })
 		}
-	})
-	return needed
+	}
 }
 
 // remove forgets a message that is no longer pending.
 func (s *schedule) remove(st state) {
-	s.inLane(st.to, func(l *lane, now time.Time) {
-		if c := l.chains[st.key]; c != nil {
-			s.removeFrom(l, c, st.id, now)
-		}
+	s.at(st.to, func(o *origin, now time.Time) { s.removeFrom(o, st, now) })
+}
+
+func (s *schedule) removeFrom(o *origin, st state, now time.Time) {
+	o.withEntry(st, now, func(q *keyQueue, i int) {
+		o.pending--
+		s.byAge.Set(q.entries[i], false)
+		q.removeAt(i)
 	})
 }
 
-func (s *schedule) removeFrom(l *lane, c *chain, id ID, now time.Time) {
-	if i, found := c.find(id); found {
-		l.pending--
-		s.byAge.Set(c.entries[i], false)
-		l.change(c, now, func() { c.removeAt(i) })
-	}
+// endWait ends a message's own wait. If its turn has come, it also waits for no other key.
+func (s *schedule) endWait(st state) {
+	s.at(st.to, func(o *origin, now time.Time) {
+		o.withEntry(st, now, func(q *keyQueue, i int) {
+			if m := q.entries[i].miss; m != nil {
+				m.until = time.Time{}
+			}
+			if i <= q.passed {
+				q.passed, q.misses, o.good.last = i, 0, time.Time{}
+			}
+		})
+	})
 }
 
-// take begins a job that is due. If there is none, it says when to ask again, which is zero for never.
+// take begins a job that is due. If there is none, it says how long to wait, unless something changes.
 // Each job must be ended.
-func (s *schedule) take() (_ job, ok bool, again time.Time) {
+func (s *schedule) take() (_ job, ok bool, wait time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	now := time.Now()
-	for l := s.byDue.First(); l != nil; l = s.byDue.First() {
-		if l.due.After(now) {
-			return job{}, false, l.due
+	for now := time.Now(); s.busy < s.rules.maxInFlight; {
+		o := s.answering.First()
+		if other := s.silent.First(); other != nil && s.busySilent < max(s.rules.maxInFlight/2, 1) && (o == nil || other.due.Before(o.due)) {
+			o = other
 		}
-		c, at, expire := l.next(now)
+		if o == nil {
+			break
+		}
+		if o.due.After(now) {
+			return job{}, false, o.due.Sub(now)
+		}
+		q, at, expire := o.next(now)
 		if at.After(now) {
-			s.rank(l, now)
+			s.rank(o, now)
 			continue
 		}
-		j := l.begin(c, expire, now)
-		s.busy++
-		s.rank(l, now)
-		return j, true, time.Time{}
+		j := o.begin(q, expire, now)
+		s.count(j, +1)
+		s.rank(o, now)
+		return j, true, 0
 	}
-	return job{}, false, time.Time{}
+	return job{}, false, forever
 }
 
-// settle takes a job's fate, once that is on disk.
-func (s *schedule) settle(j job, f fate) {
-	s.inLane(j.lane.to, func(l *lane, now time.Time) {
-		if f.kind == delivered || f.state.reason != 0 {
-			s.removeFrom(l, j.chain, j.id, now)
+func (s *schedule) count(j job, change int) {
+	if s.busy, j.origin.busy = s.busy+change, j.origin.busy+change; j.afterTimeout {
+		s.busySilent += change
+	}
+}
+
+// settle takes a job's outcome, and the state in which that has left its message, once that is on disk.
+func (s *schedule) settle(j job, out outcome, st state) {
+	s.at(j.origin.id, func(o *origin, now time.Time) {
+		st.key = j.queue.key // which a state that was damaged has lost
+		if out.kind == delivered || st.reason != 0 {
+			s.removeFrom(o, st, now)
 		}
-		var e *entry
-		if i, found := j.chain.find(j.id); found {
-			e = j.chain.entries[i]
-			e.enqueued = earlier(e.enqueued, now) // in case the clock has jumped back
-			s.byAge.Set(e, true)
+		switch {
+		case out.kind == delivered:
+			o.delivered(j, now)
+		case out.kind < stopped:
+			o.missed(j, out, st, now)
+		default:
+			return
 		}
-		l.learn(j, e, f, now)
+		o.timedOut = out.timedOut
 	})
 }
 
-// forget removes the message of a job that found it gone from the file.
-func (s *schedule) forget(j job) {
-	s.inLane(j.lane.to, func(l *lane, now time.Time) { s.removeFrom(l, j.chain, j.id, now) })
-}
-
+// end frees the place of a job that is over.
 func (s *schedule) end(j job) {
-	s.inLane(j.lane.to, func(l *lane, now time.Time) {
-		s.busy--
-		l.end(j, now)
+	s.at(j.origin.id, func(o *origin, now time.Time) {
+		s.count(j, -1)
+		o.change(j.queue, now, func() { j.queue.busy = false })
 	})
 }
 
@@ -206,25 +209,22 @@ func (s *schedule) wake() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	now := time.Now()
-	for _, l := range s.lanes {
-		l.wake(now)
-		s.rank(l, now)
+	for _, o := range s.origins {
+		o.wake(now, func(*entry) bool { return true })
+		s.rank(o, now)
 	}
 	s.announce()
 }
 
-// whenIdle returns a channel that is closed once nothing is pending or under way, and a function to stop waiting.
-func (s *schedule) whenIdle() (_ <-chan struct{}, stop func()) {
+// whenIdle returns a channel that is closed once nothing is pending or under way.
+func (s *schedule) whenIdle() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	idle := make(chan struct{})
-	s.idle = append(s.idle, idle)
-	s.announce()
-	return idle, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.idle = slices.DeleteFunc(s.idle, func(c chan struct{}) bool { return c == idle })
+	if s.idle == nil {
+		s.idle = make(chan struct{})
 	}
+	defer s.announce()
+	return s.idle
 }
 
 // backlog returns how many messages are pending, and when the oldest of them was enqueued.

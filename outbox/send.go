@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -15,9 +16,8 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/idemkey"
+	"github.com/retry/retry/internal/neterr"
 )
-
-const keptBytes = 512 // of an error's text, and of a failure's body
 
 // A sender makes attempts, and says what came of them.
 type sender struct {
@@ -33,20 +33,19 @@ func (s *sender) send(ctx context.Context, m Message, then func(outcome, *http.R
 	timeout := cmp.Or(s.timeout, usualTimeout+time.Duration(len(m.Body)/slowUplink)*time.Second)
 	timed, cancel := context.WithTimeout(retry.Override(conn.trace(ctx), retry.WithMaxAttempts(1)), timeout)
 	defer cancel()
-	o := outcome{kind: unreadable, began: time.Now()}
 	req, err := m.request(timed)
 	if err != nil {
-		return then(o, nil, nil)
+		return then(outcome{kind: untried, reason: Unreadable}, nil, nil)
 	}
-	resp, err := s.client.Do(req)
-	o.at = time.Now()
+	resp, err := s.do(req)
+	o := outcome{at: time.Now()}
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapped.Err // the URL may hold a secret
 		}
 		// The policy must not take the timeout for a cancellation.
 		o.kind, o.unanswered = s.judgeError(req.WithContext(ctx), err, conn.progress(hostPort(req.URL)))
-		o.err = err.Error()[:min(len(err.Error()), keptBytes)]
+		o.err, o.timedOut = describeError(err, o.kind), neterr.IsTimeout(err)
 		return then(o, nil, err)
 	}
 	defer func() {
@@ -58,9 +57,37 @@ func (s *sender) send(ctx context.Context, m Message, then func(outcome, *http.R
 		if asked, given := s.retryAfter(resp); given {
 			o.asked = asked
 		}
-		within(time.Second, cancel, func() { o.body = string(retry.Peek(resp, keptBytes)) })
+	}
+	if o.kind == rejected || o.kind == failed || o.kind == throttled { // a denial's body often quotes a token or a URL
+		within(time.Second, cancel, func() { o.body = describeBody(resp, req, conn.progress("").values) })
 	}
 	return then(o, resp, nil)
+}
+
+// do sends req, and follows no redirect. The client never sees a Location, since it would take one that
+// it cannot parse for a failure, even when it is told not to follow.
+func (s *sender) do(req *http.Request) (*http.Response, error) {
+	client, hider := s.client, &locationHider{base: s.client.Transport}
+	client.Transport = hider
+	resp, err := client.Do(req)
+	if err == nil && hider.location != nil {
+		resp.Header["Location"] = hider.location
+	}
+	return resp, err
+}
+
+type locationHider struct {
+	base     http.RoundTripper
+	location []string
+}
+
+func (h *locationHider) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := h.base.RoundTrip(req)
+	if resp != nil && resp.Header["Location"] != nil {
+		h.location, resp.Header = resp.Header["Location"], maps.Clone(resp.Header)
+		delete(resp.Header, "Location")
+	}
+	return resp, err
 }
 
 // within runs read, and cancels the request if that takes longer than limit.
@@ -80,13 +107,16 @@ func (s *sender) judgeResponse(req *http.Request, resp *http.Response) outcomeKi
 	switch code := resp.StatusCode; {
 	case code/100 == 3:
 		target, err := req.URL.Parse(resp.Header.Get("Location"))
-		if err == nil && resp.Header.Get("Location") != "" && strings.EqualFold(target.Hostname(), req.URL.Hostname()) {
+		if err != nil || resp.Header.Get("Location") != "" && strings.EqualFold(target.Hostname(), req.URL.Hostname()) {
 			return redirected
 		}
-		return refused
+		return denied
 	case code == http.StatusUnauthorized, code == http.StatusProxyAuthRequired, code == http.StatusNetworkAuthenticationRequired:
-		return refused
+		return denied
 	case s.transient(req, resp, nil):
+		if code == http.StatusTooManyRequests {
+			return throttled
+		}
 		return failed
 	case code/100 == 2:
 		return delivered
@@ -98,15 +128,19 @@ func (s *sender) judgeError(req *http.Request, err error, p progress) (_ outcome
 	transient := retry.Retryable(nil, nil, err)
 	// A TLS alert can come after the connection was got, as when a client certificate is refused.
 	op, ok := errors.AsType[*net.OpError](err)
+	held, isHeld := errors.AsType[*retry.Error](err)
+	_, notSent := errors.AsType[*neterr.NotSent](err)
 	switch {
 	case req.Context().Err() != nil:
 		return stopped, true
-	case ok && op.Op == "remote error":
+	case isHeld && held.Attempts == 0, notSent && !neterr.IsConnect(err):
+		return throttled, false
+	case notSent, ok && op.Op == "remote error":
 		return offline, false
 	case !p.connected && (p.dialled || transient):
 		return offline, p.written || !p.dialled && errors.Is(err, context.DeadlineExceeded)
 	case !transient && !p.written && !p.toServer: // the client's transport has failed, as to get a token
-		return refused, false
+		return throttled, false
 	case transient && !s.transient(req, nil, err):
 		return rejected, true
 	}
@@ -115,9 +149,10 @@ func (s *sender) judgeError(req *http.Request, err error, p progress) (_ outcome
 
 // progress is how far an attempt got.
 type progress struct {
-	dialled, connected bool // the client asked for a connection; and got the last that it asked for
-	toServer           bool // that one was to the message's server, and not to a proxy or a token's issuer
-	written            bool // the message's own header went out
+	dialled, connected bool     // the client asked for a connection; and got the last that it asked for
+	toServer           bool     // that one was to the message's server, and not to a proxy or a token's issuer
+	written            bool     // the message's own header went out
+	values             []string // of all the header fields that went out
 }
 
 // A connection follows an attempt through its trace.
@@ -138,10 +173,9 @@ func (c *connection) trace(ctx context.Context) context.Context {
 			note(func() { c.to, c.seen.dialled, c.seen.connected = strings.ToLower(hostPort), true, false })
 		},
 		GotConn: func(httptrace.GotConnInfo) { note(func() { c.seen.connected = true }) },
-		WroteHeaderField: func(name string, _ []string) {
-			if strings.EqualFold(name, idemkey.Name) { // every message has one
-				note(func() { c.seen.written = true })
-			}
+		WroteHeaderField: func(name string, values []string) {
+			isOwn := strings.EqualFold(name, idemkey.Name) // every message has one
+			note(func() { c.seen.written, c.seen.values = c.seen.written || isOwn, append(c.seen.values, values...) })
 		},
 	})
 }

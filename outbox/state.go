@@ -43,7 +43,7 @@ func (w wait) end() time.Time {
 // does not rewrite the body.
 type state struct {
 	id       ID
-	to       origin
+	to       originID
 	key      orderKey
 	enqueued time.Time
 
@@ -56,8 +56,8 @@ type state struct {
 	wait wait
 	firm bool // the wait is the server's, or guards against doing the work twice, so Wake leaves it alone
 
-	refusals     int       // in a row; see outcomeKind
-	refusedSince time.Time // zero unless its last answer was a refusal or a very long wait
+	freeTries   int       // in a row, that used no attempt
+	deniedSince time.Time // zero unless its last answer was a denial
 
 	unanswered bool // an attempt may have reached the server, and got no answer
 }
@@ -67,7 +67,7 @@ func (st state) encode() []byte {
 	b = appendInts(b, timeInt(st.enqueued), int64(st.attempts), int64(st.reason), int64(st.lastStatus))
 	b = appendStrings(b, st.lastError, st.lastBody)
 	return seal(appendInts(b, timeInt(st.wait.start), int64(st.wait.length), boolInt(st.firm),
-		int64(st.refusals), timeInt(st.refusedSince), boolInt(st.unanswered)))
+		int64(st.freeTries), timeInt(st.deniedSince), boolInt(st.unanswered)))
 }
 
 func decodeState(record []byte) (state, error) {
@@ -76,7 +76,7 @@ func decodeState(record []byte) (state, error) {
 		id: ID(d.int()), to: d.hash(), key: d.hash(),
 		enqueued: d.time(), attempts: int(d.int()), reason: Reason(d.int()), lastStatus: int(d.int()),
 		lastError: d.string(), lastBody: d.string(),
-		wait: d.wait(), firm: d.bool(), refusals: int(d.int()), refusedSince: d.time(), unanswered: d.bool(),
+		wait: d.wait(), firm: d.bool(), freeTries: int(d.int()), deniedSince: d.time(), unanswered: d.bool(),
 	}
 	return st, d.err
 }
@@ -86,46 +86,36 @@ func (st state) describe(m Message, h hold) Message {
 	m.Enqueued, m.Attempts, m.Reason = st.enqueued, st.attempts, st.reason
 	m.LastStatus, m.LastError, m.LastBody = st.lastStatus, st.lastError, st.lastBody
 	if st.reason == 0 {
-		m.Due = later(st.wait.end(), h.end()).Round(0)
+		m.Due = h.applyTo(st).wait.end().Round(0)
 	}
 	return m
 }
 
-// longestHold is how long a Retry-After is obeyed before the server is asked again.
-const longestHold = time.Hour
+// earliestRealTime is later than any time that a clock shows before it has been set.
+var earliestRealTime = time.Date(1990, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// A hold is the waits of a whole origin.
+// enqueuedByWrongClock reports whether the clock has since been set, or has jumped back. The TTL then starts afresh.
+func (st state) enqueuedByWrongClock(now time.Time) bool {
+	return st.enqueued.After(now) || st.enqueued.Before(earliestRealTime) && now.After(earliestRealTime)
+}
+
+// A hold is a wait of a whole origin. Only files from earlier releases have any.
 type hold struct {
 	asked   wait // a Retry-After, at its full length
 	offline wait
 	tries   int // in a row that found no connection
 }
 
-func (h hold) empty() bool { return h.asked.length <= 0 && h.offline.length <= 0 }
-
-// withoutFuture leaves out the waits that seem not to have begun, because the clock has jumped back.
-func (h hold) withoutFuture(now time.Time) hold {
-	if h.asked.start.After(now) {
-		h.asked = wait{}
+// applyTo returns st with the hold as its own wait, if that ends later.
+func (h hold) applyTo(st state) state {
+	if h.offline.end().After(st.wait.end()) && !st.firm {
+		st.wait = h.offline
 	}
-	if h.offline.start.After(now) {
-		h.offline = wait{}
+	if asked := (wait{h.asked.start, min(h.asked.length, longestRetryAfter)}); asked.end().After(st.wait.end()) {
+		st.wait, st.firm = asked, true
 	}
-	return h
+	return st
 }
-
-// askedEnd returns when the Retry-After has been obeyed for long enough.
-func (h hold) askedEnd() time.Time {
-	return wait{h.asked.start, min(h.asked.length, longestHold)}.end()
-}
-
-// remembersLongWait reports whether the origin asked for more than longestHold, within the last day,
-// and that time is not over. Another such answer is then no news.
-func (h hold) remembersLongWait(now time.Time) bool {
-	return h.asked.length > longestHold && now.Sub(h.asked.start) < min(h.asked.length, 24*time.Hour)
-}
-
-func (h hold) end() time.Time { return later(h.askedEnd(), h.offline.end()) }
 
 func (h hold) encode() []byte {
 	return seal(appendInts(nil, timeInt(h.asked.start), int64(h.asked.length), timeInt(h.offline.start), int64(h.offline.length), int64(h.tries)))

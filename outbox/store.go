@@ -16,7 +16,7 @@ var (
 	requestsBucket = []byte("requests") // ID → request, or a bucket that holds a large one under largeKey
 	queueBucket    = []byte("queue")    // ID → state
 	deadBucket     = []byte("dead")     // ID → state
-	holdsBucket    = []byte("holds")    // origin → hold
+	holdsBucket    = []byte("holds")    // origin → hold; no new ones are made
 
 	buckets = [][]byte{metaBucket, requestsBucket, queueBucket, deadBucket, holdsBucket}
 
@@ -122,21 +122,43 @@ func (s *store) putState(st state) error {
 	return errors.Join(erase(queue, key), dead.Put(key, st.encode()))
 }
 
+// overhead is what a message takes besides its request and the texts of its last failure.
+const overhead = 256
+
+// reserve makes sure that n more bytes fit in the file, and leave it enough room to drain.
+func (s *store) reserve(n int64) error {
+	err := s.room.ensure(s.added+n, s.tx.Size())
+	if err == nil {
+		s.added += n
+	}
+	return err
+}
+
+// putOutcome stores a state that an outcome has changed. On a full disk it stores only a death, and that
+// without its texts, or failures would use up the room that deliveries need.
+func (s *store) putOutcome(st state) error {
+	if s.reserve(int64(len(st.lastError)+len(st.lastBody))+overhead) != nil {
+		if st.lastError, st.lastBody = "", ""; st.reason == 0 {
+			return nil
+		}
+	}
+	return s.putState(st)
+}
+
 // add stores a new message, and gives st its ID.
 func (s *store) add(st *state, record []byte, limit int64) error {
 	size := int64(len(record))
 	if s.totals.bytes+size > limit {
 		return refusal{fmt.Errorf("%w: the limit is %d bytes, dead letters included", ErrFull, limit)}
 	}
-	const overhead = 256 // its state, and bbolt's own
-	if err := s.room.ensure(s.added+size+overhead, s.tx.Size()); err != nil {
+	if err := s.reserve(size + overhead); err != nil {
 		return refusal{explain("writing", err)}
 	}
 	n, err := s.tx.Bucket(requestsBucket).NextSequence()
 	if st.id = ID(n); st.key == unordered {
 		st.key = keyOfOne(st.id)
 	}
-	s.totals.bytes, s.added = s.totals.bytes+size, s.added+size+overhead
+	s.totals.bytes += size
 	return errors.Join(err, s.putRecord(st.id, record), s.putState(*st))
 }
 
@@ -159,25 +181,32 @@ func (s *store) revive(id ID, now time.Time) (state, error) {
 	if err != nil {
 		return state{}, refusal{fmt.Errorf("outbox: cannot requeue %w", err)}
 	}
-	st := state{id: id, to: to, key: old.key, enqueued: now}
+	st := s.hold(to).applyTo(state{id: id, to: to, key: old.key, enqueued: now})
 	return st, s.putState(st)
 }
 
-func (s *store) hold(to origin) hold { return decodeHold(s.tx.Bucket(holdsBucket).Get(to[:])) }
-
-func (s *store) setHold(to origin, h hold) error {
-	if h.empty() {
-		return erase(s.tx.Bucket(holdsBucket), to[:])
+// endWait ends the wait of a pending message, and returns its new state.
+func (s *store) endWait(id ID) (state, error) {
+	st, found := s.state(id)
+	if !found || st.reason != 0 {
+		return state{}, refusal{fmt.Errorf("%w among the pending: %d", ErrNotFound, id)}
 	}
+	st.wait, st.firm = wait{}, false
+	return st, s.putState(st)
+}
+
+func (s *store) hold(to originID) hold { return decodeHold(s.tx.Bucket(holdsBucket).Get(to[:])) }
+
+func (s *store) setHold(to originID, h hold) error {
 	return s.tx.Bucket(holdsBucket).Put(to[:], h.encode())
 }
 
 // request returns a message without its state. If it is damaged, that is only the ID.
-func (s *store) request(id ID) (Message, origin, error) {
+func (s *store) request(id ID) (Message, originID, error) {
 	m, err := decodeRequest(s.record(id))
 	target, badURL := url.Parse(m.URL)
 	if err != nil || badURL != nil {
-		return Message{ID: id}, origin{}, fmt.Errorf("message %d: %w", id, errDamaged)
+		return Message{ID: id}, originID{}, fmt.Errorf("message %d: %w", id, errDamaged)
 	}
 	m.ID = id
 	return m, originOf(target), nil
@@ -197,8 +226,13 @@ func (s *store) message(id ID) (Message, error) {
 	return m, err
 }
 
-// firstAfter returns the first ID in a bucket that is above the one given, or 0.
-func (s *store) firstAfter(bucket []byte, after ID) ID {
-	key, _ := s.tx.Bucket(bucket).Cursor().Seek((after + 1).key())
-	return idOf(key)
+// firstAfter returns the first ID in any of the buckets that is above the one given, or 0.
+func (s *store) firstAfter(after ID, buckets ...[]byte) (first ID) {
+	for _, bucket := range buckets {
+		key, _ := s.tx.Bucket(bucket).Cursor().Seek((after + 1).key())
+		if id := idOf(key); id > after && (first == 0 || id < first) {
+			first = id
+		}
+	}
+	return first
 }

@@ -3,143 +3,163 @@ package main
 import (
 	"errors"
 	"fmt"
-	"iter"
+	"net/http"
+	"net/url"
 	"os"
 	"strconv"
 	"strings"
 
+	"github.com/retry/retry/internal/outboxapi"
 	"github.com/retry/retry/outbox"
 )
 
-// A command works on an open outbox. It may return a report of what it did before an error.
-type command func(*outbox.Outbox) (report, error)
+// A command works on an outbox. It may return a report of what it did before an error.
+type command func(*client) (report, error)
 
-func execute(name, path string, args []string) (report, error) {
+// execute runs the command called name.
+func execute(name, target string, args []string) (report, error) {
 	if name == "compact" && len(args) == 0 {
-		return compact(path)
+		return compact(target)
 	}
-	do, err := commandFor(name, args)
+	do, err := commandFor(name, strings.Fields(strings.ToLower(strings.ReplaceAll(strings.Join(args, " "), ",", " "))))
 	if err != nil {
 		return nil, err
 	}
-	if _, err := sizeOf(path); err != nil { // or Open would create it
-		return nil, err
+	var c *client
+	if isURL(target) {
+		c, err = connect(target)
+	} else {
+		c, err = open(target, changes[name].did == "")
 	}
-	box, err := outbox.Open(path, nil)
 	if err != nil {
 		return nil, err
 	}
-	result, err := do(box)
-	return result, errors.Join(err, box.Close())
+	result, err := do(c)
+	return result, errors.Join(err, c.close())
 }
 
 func commandFor(name string, args []string) (command, error) {
-	which := strings.ToLower(strings.Join(args, " "))
+	which, edit := strings.Join(args, " "), changes[name]
 	switch {
+	case name == "list" && (which == "pending" || which == "dead"):
+		return func(c *client) (report, error) { return list(c, which) }, nil
+	case name == "list" && (which == "" || which == "both"):
+		return func(c *client) (report, error) { return list(c, "pending", "dead") }, nil
+	case (name == "requeue" || name == "delete") && which == "dead":
+		return edit.applyToDead, nil
 	case name == "stats" && len(args) == 0:
-		return stats, nil
-	case name == "list" && (which == "" || which == "pending" || which == "dead"):
-		return func(box *outbox.Outbox) (report, error) { return list(box, which) }, nil
+		return func(c *client) (report, error) {
+			return reportOf(call[counts](c, http.MethodGet, "stats", nil))
+		}, nil
 	case name == "show" && len(args) == 1:
 		ids, err := parseIDs(args)
-		return func(box *outbox.Outbox) (report, error) { return show(box, ids[0]) }, err
-	case name == "requeue" && len(args) > 0:
-		return change("requeued", (*outbox.Outbox).Requeue, which)
-	case name == "delete" && len(args) > 0:
-		return change("deleted", (*outbox.Outbox).Delete, which)
+		return func(c *client) (report, error) {
+			return reportOf(call[details](c, http.MethodGet, fmt.Sprint("messages/", ids[0]), nil))
+		}, err
+	case edit.did != "" && len(args) > 0:
+		ids, err := parseIDs(args)
+		return func(c *client) (report, error) { return edit.apply(c, ids) }, err
 	}
 	return nil, usageError(fmt.Sprintf("no command is %q with those arguments", name))
 }
 
-func parseIDs(words []string) (ids []outbox.ID, _ error) {
+// reportOf returns no report if there is an error.
+func reportOf(r report, err error) (report, error) {
+	if err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+func parseIDs(words []string) (ids []uint64, _ error) {
 	for _, word := range words {
-		id, err := strconv.ParseUint(strings.TrimSpace(word), 10, 64)
+		id, err := strconv.ParseUint(word, 10, 64)
 		if err != nil {
 			return nil, usageError(fmt.Sprintf("%q is not an ID", word))
 		}
-		ids = append(ids, outbox.ID(id))
+		ids = append(ids, id)
 	}
 	return ids, nil
 }
 
-func sizeOf(path string) (int64, error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
-
 func compact(path string) (report, error) {
-	before, err := sizeOf(path)
+	if isURL(path) {
+		return nil, usageError("compact needs a file that no program has open")
+	}
+	before, err := os.Stat(path)
 	if err == nil {
 		err = outbox.Compact(path)
 	}
 	if err != nil {
 		return nil, err
 	}
-	after, err := sizeOf(path)
-	return compaction{before, after}, err
-}
-
-func stats(box *outbox.Outbox) (report, error) {
-	s, err := box.Stats()
-	return counts(s), err
-}
-
-func list(box *outbox.Outbox, which string) (report, error) {
-	var lists []iter.Seq2[outbox.Message, error]
-	if which != "dead" {
-		lists = append(lists, box.Pending())
-	}
-	if which != "pending" {
-		lists = append(lists, box.Dead())
-	}
-	all, errs := summaries{}, []error(nil)
-	for _, messages := range lists {
-		for m, err := range messages {
-			if errs = append(errs, err); m.ID != 0 {
-				all = append(all, summaryOf(m))
-			}
-		}
-	}
-	return all, errors.Join(errs...)
-}
-
-func show(box *outbox.Outbox, id outbox.ID) (report, error) {
-	m, err := box.Get(id)
+	after, err := os.Stat(path)
 	if err != nil {
 		return nil, err
 	}
-	return detailsOf(m), nil
+	return compaction{before.Size(), after.Size()}, nil
 }
 
-// change returns a command that applies edit to the messages named by which. It goes on past those that fail.
-func change(did string, edit func(*outbox.Outbox, outbox.ID) error, which string) (command, error) {
-	var ids []outbox.ID
-	if which != "dead" {
-		var err error
-		if ids, err = parseIDs(strings.Fields(strings.ReplaceAll(which, ",", " "))); err != nil {
-			return nil, err
+// fetchAll reads every page of the messages in each state.
+func fetchAll(c *client, states ...string) (summaries, error) {
+	all := summaries{}
+	for _, state := range states {
+		query := url.Values{"state": {state}, "limit": {"1000"}}
+		for more := true; more; {
+			page, err := call[outboxapi.Page](c, http.MethodGet, "messages", query)
+			if err != nil {
+				return nil, err
+			}
+			all, more = append(all, page.Messages...), page.Next != 0
+			query.Set("after", fmt.Sprint(page.Next))
 		}
 	}
-	return func(box *outbox.Outbox) (report, error) {
-		if which == "dead" {
-			for m, err := range box.Dead() {
-				if err != nil {
-					return nil, err
-				}
-				ids = append(ids, m.ID)
-			}
+	return all, nil
+}
+
+func list(c *client, states ...string) (report, error) {
+	all, err := fetchAll(c, states...)
+	if err != nil {
+		return nil, err
+	}
+	for _, m := range all {
+		if m.Damaged {
+			err = errors.Join(err, fmt.Errorf("message %d: its record is damaged", m.ID))
 		}
-		done, errs := changes{Did: did, IDs: []outbox.ID{}}, []error(nil)
-		for _, id := range ids {
-			if err := edit(box, id); err != nil {
-				errs = append(errs, err)
-			} else {
-				done.IDs = append(done.IDs, id)
-			}
+	}
+	return all, err
+}
+
+// A change is a command that edits messages one by one.
+type change struct{ did, method, suffix string }
+
+var changes = map[string]change{
+	"requeue": {"requeued", http.MethodPost, "/requeue"},
+	"retry":   {"retried", http.MethodPost, "/retry"},
+	"delete":  {"deleted", http.MethodDelete, ""},
+}
+
+func (edit change) applyToDead(c *client) (report, error) {
+	all, err := fetchAll(c, "dead")
+	if err != nil {
+		return nil, err
+	}
+	var ids []uint64
+	for _, m := range all {
+		ids = append(ids, m.ID)
+	}
+	return edit.apply(c, ids)
+}
+
+// apply goes on past a message that cannot be changed, but stops at any other failure.
+func (edit change) apply(c *client, ids []uint64) (report, error) {
+	done, errs := changed{Did: edit.did, IDs: []uint64{}}, []error(nil)
+	for _, id := range ids {
+		answer, err := call[changed](c, edit.method, fmt.Sprint("messages/", id, edit.suffix), nil)
+		done.IDs, errs = append(done.IDs, answer.IDs...), append(errs, err)
+		if _, goOn := errors.AsType[messageError](err); err != nil && !goOn {
+			break
 		}
-		return done, errors.Join(errs...)
-	}, nil
+	}
+	return done, errors.Join(errs...)
 }

@@ -1,15 +1,8 @@
-// Outbox shows and changes an outbox file that no program has open.
+// Outbox shows and changes an outbox: a file that no program has open, or the URL of an outbox.Handler.
+// Run it with -h for its usage.
 //
-// Usage:
-//
-//	outbox [-json] stats   FILE
-//	outbox [-json] list    FILE [pending | dead]
-//	outbox [-json] show    FILE ID
-//	outbox [-json] requeue FILE (ID... | dead)
-//	outbox [-json] delete  FILE (ID... | dead)
-//	outbox [-json] compact FILE
-//
-// It never sends a message. Like any program, it brings a file in an older format up to date.
+// It never sends a message. A command that changes a file first brings it to the current format.
+// One that only reads works on a temporary copy, and leaves the file as it is.
 package main
 
 import (
@@ -24,12 +17,17 @@ import (
 )
 
 const usage = `Usage:
-  outbox [-json] stats   FILE                    count the messages
-  outbox [-json] list    FILE [pending | dead]   one line for each message
-  outbox [-json] show    FILE ID                 a whole message
-  outbox [-json] requeue FILE (ID... | dead)     make dead letters pending again
-  outbox [-json] delete  FILE (ID... | dead)     remove messages, or all dead letters
-  outbox [-json] compact FILE                    give unused space back to the disk
+  outbox stats   BOX                           count the messages
+  outbox list    BOX [pending | dead | both]   one line for each message
+  outbox show    BOX ID                        a whole message
+  outbox requeue BOX (ID... | dead)            make dead letters pending again
+  outbox retry   BOX ID...                     end the waits of pending messages
+  outbox delete  BOX (ID... | dead)            remove messages, or all dead letters
+  outbox compact FILE                          give unused space back to the disk
+
+BOX is a file that no program has open, or the URL where a service has outbox.Handler.
+$OUTBOX_TOKEN is sent there as a bearer token.
+With -json, it prints JSON in place of tables.
 `
 
 // A usageError is a mistake in the arguments.
@@ -59,7 +57,7 @@ func run(args []string, stdout, stderr io.Writer) int {
 		_, _ = fmt.Fprintf(stderr, "outbox: %s\n\n%s", printable(err.Error()), usage)
 		return 2
 	case errors.Is(err, outbox.ErrInUse):
-		err = fmt.Errorf("%s is in use. Stop the program that has it open, and try again", words[1])
+		err = fmt.Errorf("%s is in use. Stop the program that has it open, or give the URL of its handler", words[1])
 	}
 	for line := range strings.SplitSeq(err.Error(), "\n") {
 		_, _ = fmt.Fprintln(stderr, "outbox:", printable(strings.TrimPrefix(line, "outbox: ")))
@@ -79,7 +77,7 @@ func parse(args []string) (words []string, asJSON bool, err error) {
 	case err != nil && !errors.Is(err, flag.ErrHelp):
 		err = usageError(err.Error())
 	case err == nil && len(words) < 2:
-		err = usageError("give a command and a file")
+		err = usageError("give a command and a file or URL")
 	}
 	return words, asJSON, err
 }

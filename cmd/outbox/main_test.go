@@ -2,8 +2,12 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -103,6 +107,9 @@ func TestMistakesAreExplained(t *testing.T) {
 		{[]string{"stats", "main.go"}, 1, "not an outbox file"},
 		{nil, 2, "give a command and a file"},
 		{[]string{"delete", path}, 2, "Usage:"},
+		{[]string{"delete", path, ""}, 2, "Usage:"},
+		{[]string{"compact", "http://localhost"}, 2, "needs a file"},
+		{[]string{"stats", "http://me:password@localhost"}, 2, "$OUTBOX_TOKEN"},
 		{[]string{"delete", path, "1", "all"}, 2, `"all" is not an ID`},
 		{[]string{"-yaml", "stats", path}, 2, "-yaml"},
 	} {
@@ -113,4 +120,60 @@ func TestMistakesAreExplained(t *testing.T) {
 	}
 	assert.NoFileExists(t, missing)
 	assert.Contains(t, succeed(t, "-h"), "Usage:")
+}
+
+func TestReadingChangesNoFile(t *testing.T) {
+	t.Setenv("TMPDIR", t.TempDir())
+	old, err := os.ReadFile("../../outbox/testdata/v1.db")
+	require.NoError(t, err)
+	for name, content := range map[string][]byte{"empty": {}, "wiped": make([]byte, 20480), "version 1": old} {
+		path := filepath.Join(t.TempDir(), "outbox.db")
+		require.NoError(t, os.WriteFile(path, content, 0o400))
+		for _, args := range [][]string{{"stats", path}, {"list", path, "both"}, {"show", path, "1"}} {
+			_, stderr, status := invoke(args...)
+			assert.Equal(t, name != "version 1", status == 1 && strings.Contains(stderr, "not an outbox"), "%s: %s", name, stderr)
+		}
+		after, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, content, after, name)
+	}
+	copies, err := filepath.Glob(filepath.Join(os.TempDir(), "outbox-copy*"))
+	require.NoError(t, err)
+	assert.Empty(t, copies)
+}
+
+func TestAURLGivesWhatItsFileWould(t *testing.T) {
+	path, served := sample(t), filepath.Join(t.TempDir(), "served.db")
+	content, err := os.ReadFile(path)
+	require.NoError(t, errors.Join(err, os.WriteFile(served, content, 0o600)))
+	box, err := outbox.Open(served, nil)
+	require.NoError(t, err)
+	defer box.Close()
+	mux := http.NewServeMux()
+	mux.Handle("/admin/", http.StripPrefix("/admin/", outbox.Handler(box, func(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer SECRET" })))
+	mux.Handle("/moved/", http.RedirectHandler("/admin/stats", http.StatusTemporaryRedirect))
+	server := httptest.NewServer(mux)
+	defer server.Close()
+
+	t.Setenv("OUTBOX_TOKEN", "SECRET\n")
+	for _, line := range []string{"list", "list dead -json", "show 1", "show 2 -json", "show 9", "retry 3 1", "delete 1", "requeue dead -json", "list dead", "stats"} {
+		name, rest, _ := strings.Cut(line, " ")
+		output := func(target string) string {
+			stdout, stderr, status := invoke(append([]string{name, target}, strings.Fields(rest)...)...)
+			return fmt.Sprint(stdout, stderr, status)
+		}
+		assert.Equal(t, output(path), output(server.URL+"/admin"), line)
+	}
+
+	_, stderr, _ := invoke("stats", server.URL+"/moved")
+	assert.Contains(t, stderr, "307 Temporary Redirect")
+	t.Setenv("OUTBOX_TOKEN", "WRONG")
+	_, stderr, _ = invoke("delete", server.URL+"/admin", "2", "3")
+	assert.Equal(t, "outbox: the request is not allowed (403); check $OUTBOX_TOKEN\n", stderr)
+}
+
+func TestOneLongURLDoesNotWidenAList(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, write(&out, summaries{{URL: strings.Repeat("é", 8000)}, {URL: "http://short"}}, false))
+	assert.Less(t, out.Len(), 700)
 }

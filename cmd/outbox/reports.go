@@ -1,12 +1,13 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,7 +17,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
-	"github.com/retry/retry/outbox"
+	"github.com/retry/retry/internal/outboxapi"
 )
 
 // A report is what a command prints: as a table of its rows, or as the JSON of its fields.
@@ -30,14 +31,15 @@ func write(w io.Writer, r report, asJSON bool) error {
 		}
 		return err
 	}
-	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	buffered := bufio.NewWriter(w)
+	table := tabwriter.NewWriter(buffered, 0, 0, 2, ' ', 0)
 	for _, row := range r.rows() {
 		for i, cell := range row {
 			row[i] = printable(cell)
 		}
 		_, _ = fmt.Fprintln(table, strings.Join(row, "\t"))
 	}
-	return table.Flush()
+	return errors.Join(table.Flush(), buffered.Flush())
 }
 
 // printable writes as escapes whatever a terminal could take for a command, or would not show.
@@ -65,79 +67,47 @@ func clock(t time.Time) string {
 	if t.IsZero() {
 		return "-"
 	}
-	return t.Format(time.RFC3339)
+	return t.Local().Format(time.RFC3339)
 }
 
-type counts struct {
-	Pending int       `json:"pending"`
-	Dead    int       `json:"dead"`
-	Bytes   int64     `json:"bytes"`
-	Oldest  time.Time `json:"oldest,omitzero"`
-}
+type counts outboxapi.Stats
 
 func (c counts) rows() [][]string {
 	return [][]string{{"pending", strconv.Itoa(c.Pending)}, {"dead", strconv.Itoa(c.Dead)}, {"bytes", strconv.FormatInt(c.Bytes, 10)}, {"oldest", clock(c.Oldest)}}
 }
 
-type summary struct {
-	ID         outbox.ID `json:"id"`
-	State      string    `json:"state"` // "pending", or the reason for a dead letter
-	Enqueued   time.Time `json:"enqueued"`
-	Due        time.Time `json:"due,omitzero"`
-	Attempts   int       `json:"attempts"`
-	LastStatus int       `json:"last_status,omitzero"`
-	LastError  string    `json:"last_error,omitzero"`
-	Method     string    `json:"method"`
-	URL        string    `json:"url"`
-}
-
-// summaryOf leaves out the URL's query, which may hold a secret.
-func summaryOf(m outbox.Message) summary {
-	s := summary{m.ID, "pending", m.Enqueued, m.Due, m.Attempts, m.LastStatus, m.LastError, m.Method, ""}
-	if s.URL, _, _ = strings.Cut(m.URL, "?"); m.Reason != 0 {
-		s.State = m.Reason.String()
-	}
-	return s
-}
-
-func (s summary) lastFailure() string {
+func lastFailure(s outboxapi.Summary) string {
 	if s.LastStatus != 0 {
 		return strconv.Itoa(s.LastStatus)
 	}
 	return cmp.Or(s.LastError, "-")
 }
 
-type summaries []summary
+// shortened cuts a cell that would widen every row of a list.
+func shortened(text string) string {
+	const widest = 100
+	if utf8.RuneCountInString(text) <= widest {
+		return text
+	}
+	return fmt.Sprintf("%.*s...", widest, text)
+}
+
+type summaries []outboxapi.Summary
 
 func (all summaries) rows() [][]string {
 	rows := [][]string{{"ID", "STATE", "ENQUEUED", "ATTEMPTS", "REQUEST", "LAST FAILURE"}}
 	for _, s := range all {
-		rows = append(rows, []string{fmt.Sprint(s.ID), s.State, clock(s.Enqueued), strconv.Itoa(s.Attempts), s.Method + " " + s.URL, s.lastFailure()})
+		rows = append(rows, []string{fmt.Sprint(s.ID), s.State, clock(s.Enqueued), strconv.Itoa(s.Attempts), shortened(s.Method + " " + s.URL), shortened(lastFailure(s))})
 	}
 	return rows
 }
 
-type details struct {
-	summary
-	Host       string      `json:"host"`
-	Header     http.Header `json:"header"`
-	Body       string      `json:"body,omitzero"`
-	BinaryBody []byte      `json:"body_base64,omitzero"` // in place of Body, if that is not UTF-8
-	LastBody   string      `json:"last_body,omitzero"`
-}
-
-func detailsOf(m outbox.Message) details {
-	d := details{summary: summaryOf(m), Host: m.Host, Header: m.Header, Body: string(m.Body), LastBody: m.LastBody}
-	if d.URL = m.URL; !utf8.Valid(m.Body) {
-		d.Body, d.BinaryBody = "", m.Body
-	}
-	return d
-}
+type details outboxapi.Details
 
 func (d details) rows() [][]string {
 	rows := [][]string{
 		{"id", fmt.Sprint(d.ID)}, {"state", d.State}, {"enqueued", clock(d.Enqueued)}, {"due", clock(d.Due)},
-		{"attempts", strconv.Itoa(d.Attempts)}, {"last failure", d.lastFailure()}, {"its answer", cmp.Or(d.LastBody, "-")},
+		{"attempts", strconv.Itoa(d.Attempts)}, {"last failure", lastFailure(d.Summary)}, {"its answer", cmp.Or(d.LastBody, "-")},
 		{"request", d.Method + " " + d.URL}, {"host", d.Host},
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Header)) {
@@ -148,12 +118,9 @@ func (d details) rows() [][]string {
 	return append(rows, []string{"body", d.Body + string(d.BinaryBody)})
 }
 
-type changes struct {
-	Did string      `json:"did"`
-	IDs []outbox.ID `json:"ids"`
-}
+type changed outboxapi.Changes
 
-func (c changes) rows() [][]string { return [][]string{{c.Did, strconv.Itoa(len(c.IDs))}} }
+func (c changed) rows() [][]string { return [][]string{{c.Did, strconv.Itoa(len(c.IDs))}} }
 
 type compaction struct {
 	Before int64 `json:"bytes_before"`

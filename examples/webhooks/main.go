@@ -1,11 +1,14 @@
 // Webhooks sends events to three customers who share a host. One is well, one is down for a moment,
-// and one has removed its endpoint. None holds up another.
+// and one has removed its endpoint. None holds up another. An operator then lists the dead letters over HTTP.
 package main
 
 import (
 	"context"
+	"crypto/rand"
+	"crypto/subtle"
 	"errors"
 	"fmt"
+	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
@@ -47,7 +50,32 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(send(box, server.URL), box.Close())
+	return errors.Join(send(box, server.URL), operate(box), box.Close())
+}
+
+// operate mounts the outbox's API, and calls it as "OUTBOX_TOKEN=... outbox list URL/outbox dead" would.
+func operate(box *outbox.Outbox) error {
+	authorization := "Bearer " + rand.Text()
+	isOperator := func(req *http.Request) bool {
+		return subtle.ConstantTimeCompare([]byte(req.Header.Get("Authorization")), []byte(authorization)) == 1
+	}
+	admin := http.NewServeMux()
+	admin.Handle("/outbox/", http.StripPrefix("/outbox", outbox.Handler(box, isOperator)))
+	server := httptest.NewServer(admin)
+	defer server.Close()
+
+	req, err := http.NewRequest(http.MethodGet, server.URL+"/outbox/messages?state=dead", nil)
+	if err != nil {
+		return err
+	}
+	req.Header.Set("Authorization", authorization)
+	resp, err := server.Client().Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	_, err = io.Copy(os.Stdout, resp.Body)
+	return err
 }
 
 func send(box *outbox.Outbox, host string) error {

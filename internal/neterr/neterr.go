@@ -84,6 +84,15 @@ func KindOf(err error) Kind {
 	return Final
 }
 
+// Describe names err without its text, which may quote a URL, a header or a server's reply.
+func Describe(err error) string {
+	if kind := KindOf(err); kind != Final {
+		return string(kind)
+	}
+	all := chain(err)
+	return fmt.Sprintf("%T", all[len(all)-1])
+}
+
 // kindByType looks at err itself, and not at what it wraps.
 func kindByType(err error) (_ Kind, known bool) {
 	switch e := err.(type) { //nolint:errorlint // KindOf does the unwrapping

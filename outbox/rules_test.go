@@ -1,6 +1,8 @@
 package outbox_test
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,8 +13,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
+	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/bearer"
 	"github.com/retry/retry/hints"
 	"github.com/retry/retry/outbox"
 	"github.com/retry/retry/retrytest"
@@ -23,30 +28,21 @@ var (
 	toItself = answer{303, []string{"Location", "/done"}}
 	forADay  = answer{429, []string{"Retry-After", "86400"}}
 
-	refusals = map[string]answer{"401": {code: 401}, "407": {code: 407}, "511": {code: 511}, "a portal": toPortal, "a day's wait": forADay}
+	denials = map[string]answer{"401": {code: 401}, "407": {code: 407}, "511": {code: 511}, "a portal": toPortal}
 )
 
 func isBad(a arrival) bool { return strings.HasPrefix(a.body, "bad") }
 
 func TestOneBadMessageHoldsUpTheRestOnlyForAWhile(t *testing.T) {
-	for name, tc := range map[string]struct {
-		bad    answer
-		within time.Duration
-	}{
-		"301":         {answer{301, []string{"Location", "https://new.test/"}}, 10 * time.Minute},
-		"303":         {toItself, 10 * time.Minute},
-		"401":         {answer{code: 401}, 10 * time.Minute},
-		"a day":       {forADay, 70 * time.Minute},
-		"a Unix time": {answer{503, []string{"Retry-After", "2000000000"}}, 70 * time.Minute},
-	} {
+	for name, bad := range map[string]answer{"301": {301, []string{"Location", "https://new.test/"}}, "303": toItself, "401": {code: 401}} {
 		for ttl, opt := range map[string]outbox.Option{"a TTL": nil, "no TTL": outbox.WithTTL(0)} {
 			bubble(t, name+", "+ttl, func(t *testing.T) {
-				server := answering(tc.bad)
+				server := answering(bad)
 				box := open(t, newPath(t), server, opt)
 				enqueue(t, box, someURL, "bad", "a", "b", "c")
 				require.NoError(t, box.Drain(t.Context()))
 				assert.Equal(t, []string{"a", "b", "c"}, server.accepted())
-				assert.Less(t, time.Since(server.start), tc.within)
+				assert.Less(t, time.Since(server.start), 10*time.Minute)
 				assert.LessOrEqual(t, len(server.seen(isBad)), 12)
 				assert.Equal(t, outbox.Rejected, all(t, box.Dead())[0].Reason)
 			})
@@ -85,11 +81,73 @@ func TestOneCustomersRetryAfterLeavesTheOthersTheirTurns(t *testing.T) {
 	})
 }
 
-func TestWhileAllAreRefusedNobodyDies(t *testing.T) {
-	for name, refusal := range refusals {
+func TestBadKeysHoldAGoodOneForMinutesAtMost(t *testing.T) {
+	for name, bad := range map[string]answer{
+		"429": {429, []string{"Retry-After", "3000"}}, "503": {code: 503}, "404": {code: 404}, "401": {code: 401}, "silence": {code: -1},
+	} {
+		for place, within := range map[int]time.Duration{20: 12 * time.Minute, 150: 8 * time.Minute, 300: 61 * time.Second} {
+			bubble(t, name+", behind "+strconv.Itoa(place), func(t *testing.T) {
+				server := answering(bad)
+				box := unsynced(t, newPath(t), server, inAnyOrder)
+				enqueue(t, box, someURL, slices.Insert(numbered("bad", 300), place, "good")...)
+				go box.Run(t.Context()) //nolint:errcheck // it ends with the test
+				time.Sleep(within)
+				require.Len(t, server.accepted(), 1)
+
+				time.Sleep(time.Hour)
+				enqueue(t, box, someURL, "later")
+				time.Sleep(11 * time.Second)
+				assert.Len(t, server.accepted(), 2)
+			})
+		}
+	}
+}
+
+func TestAReceiverThatIsDownGetsFewRequests(t *testing.T) {
+	for name, tc := range map[string]struct {
+		answer     answer
+		keys, most int
+	}{"offline": {answer{}, 3000, 150}, "503": {answer{code: 503}, 100, 180}, "503, and more keys": {answer{code: 503}, 3000, 1300}} {
+		bubble(t, name, func(t *testing.T) {
+			tries := 0
+			box := unsynced(t, newPath(t), newSite(func(_, _ string) answer { tries++; return tc.answer }), inAnyOrder)
+			enqueue(t, box, someURL, numbered("", tc.keys)...)
+			runFor(t, box, time.Hour)
+			assert.Less(t, tries, tc.most)
+		})
+	}
+}
+
+func TestAClientThatDeclinesUsesNoAttemptAndKeepsOrder(t *testing.T) {
+	for name, client := range map[string]func(http.RoundTripper) http.RoundTripper{
+		"a limiter": func(base http.RoundTripper) http.RoundTripper {
+			return retry.New(base, retry.WithLimiter(rate.NewLimiter(rate.Every(10*time.Minute), 1)))
+		},
+		"no token for an hour": func(base http.RoundTripper) http.RoundTripper {
+			back := time.Now().Add(time.Hour)
+			return bearer.New(base, func(context.Context) (string, time.Time, error) {
+				if time.Now().Before(back) {
+					return "", time.Time{}, errors.New("invalid_client")
+				}
+				return "token", time.Time{}, nil
+			}, someURL)
+		},
+	} {
+		bubble(t, name, func(t *testing.T) {
+			server := answering(answer{})
+			box := open(t, newPath(t), client(server), outbox.WithMaxAttempts(1))
+			enqueue(t, box, someURL, numbered("", 10)...)
+			require.NoError(t, box.Drain(t.Context()))
+			assert.Equal(t, numbered("", 10), server.accepted())
+		})
+	}
+}
+
+func TestWhileAllAreDeniedNobodyDies(t *testing.T) {
+	for name, denial := range denials {
 		for order, opt := range map[string]outbox.Option{"in order": nil, "in any order": inAnyOrder} {
 			bubble(t, name+", "+order, func(t *testing.T) {
-				now := refusal
+				now := denial
 				server := newSite(func(_, _ string) answer { return now })
 				box := unsynced(t, newPath(t), server, opt, outbox.WithMaxAttempts(2))
 				enqueue(t, box, someURL, numbered("", 30)...)
@@ -105,7 +163,7 @@ func TestWhileAllAreRefusedNobodyDies(t *testing.T) {
 	}
 }
 
-func TestOrderSurvivesARefusalThatIsShortOrEndsWithWake(t *testing.T) {
+func TestOrderSurvivesADenialThatIsShortOrEndsWithWake(t *testing.T) {
 	for _, length := range []time.Duration{2 * time.Minute, 2 * time.Hour} {
 		bubble(t, length.String(), func(t *testing.T) {
 			now := answer{code: 401}
@@ -123,15 +181,17 @@ func TestOrderSurvivesARefusalThatIsShortOrEndsWithWake(t *testing.T) {
 }
 
 func TestARedirectToTheSameHostUsesAnAttemptAMinute(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		server := answering(answer{302, []string{"Location", "https://EXAMPLE.test:8443/done"}})
-		box := open(t, newPath(t), server, doubling, outbox.WithMaxAttempts(3))
-		enqueue(t, box, someURL, "bad")
-		time.AfterFunc(time.Second, box.Wake)
-		require.NoError(t, box.Drain(t.Context()))
-		assert.Equal(t, []arrival{{"/", "bad", 0, 302}, {"/", "bad", time.Minute, 302}, {"/", "bad", 2 * time.Minute, 302}}, server.seen(isBad))
-		assert.Equal(t, outbox.AttemptsUsed, all(t, box.Dead())[0].Reason)
-	})
+	for _, location := range []string{"https://EXAMPLE.test:8443/done", "/100%/done"} {
+		synctest.Test(t, func(t *testing.T) {
+			server := answering(answer{302, []string{"Location", location}})
+			box := open(t, newPath(t), server, doubling, outbox.WithMaxAttempts(3))
+			enqueue(t, box, someURL, "bad")
+			time.AfterFunc(time.Second, box.Wake)
+			require.NoError(t, box.Drain(t.Context()))
+			assert.Equal(t, []arrival{{"/", "bad", 0, 302}, {"/", "bad", time.Minute, 302}, {"/", "bad", 2 * time.Minute, 302}}, server.seen(isBad))
+			assert.Equal(t, outbox.AttemptsUsed, all(t, box.Dead())[0].Reason)
+		})
+	}
 }
 
 func TestAMomentOf403sDoesNotKillTheBacklog(t *testing.T) {

@@ -1,0 +1,121 @@
+package outbox_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
+
+	"github.com/retry/retry/outbox"
+)
+
+var receivers = flag.Int("receivers", 40, "how many TestPromisesHoldForDrawnReceivers draws")
+
+// A receiver is one host with many customers. It may limit its rate, has customers whose URL is bad, and
+// has one spell in which it takes nothing.
+type receiver struct {
+	good, bad, each int // customers, and the messages of each
+	limit           rate.Limit
+	retryAfter      []string
+	badAnswer       answer
+	spell           answer
+	from, until     time.Duration
+	restartEvery    time.Duration
+}
+
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func drawReceiver(seed uint64) receiver {
+	random := rand.New(rand.NewPCG(seed, 22))
+	r := receiver{
+		good: oneOf(random, 1, 5, 30), bad: oneOf(random, 0, 1, 5, 60), each: oneOf(random, 1, 3, 8),
+		limit: oneOf(random, rate.Inf, rate.Inf, 0.5, 10), retryAfter: oneOf(random, nil, []string{"Retry-After", "2"}),
+		badAnswer:    oneOf(random, answer{code: 404}, answer{code: 500}, answer{code: 401}, answer{code: -1}, toPortal, toItself, forADay),
+		spell:        oneOf(random, answer{}, answer{code: 401}, answer{code: 429}, answer{code: 503}, toPortal),
+		from:         oneOf(random, 0, 200*time.Millisecond, 5*time.Second),
+		restartEvery: oneOf(random, 20*time.Minute, 48*time.Hour),
+	}
+	if r.until = r.from + oneOf(random, 0, 30*time.Second, 10*time.Minute, 3*time.Hour); r.spell.code == 503 {
+		r.until = min(r.until, 2*time.Minute) // or good messages would fail their attempts, as they may
+	}
+	return r
+}
+
+// play returns what the receiver saw, and the dead letters, once nothing is pending.
+func (r receiver) play(t *testing.T) ([]arrival, []outbox.Message) {
+	start, limiter := time.Now(), rate.NewLimiter(r.limit, 3)
+	server := newSite(func(path, _ string) answer {
+		switch at := time.Since(start); {
+		case r.from <= at && at < r.until:
+			return r.spell
+		case path[1] == 'b':
+			return r.badAnswer
+		case !limiter.Allow():
+			return answer{429, r.retryAfter}
+		}
+		return answer{code: 200}
+	})
+	server.takes = 50 * time.Millisecond
+	path := newPath(t)
+	box := unsynced(t, path, server, byCustomer)
+	customers := append(numbered("good", r.good), numbered("bad", r.bad)...)
+	rand.New(rand.NewPCG(1, 1)).Shuffle(len(customers), func(i, j int) { customers[i], customers[j] = customers[j], customers[i] })
+	for n := range r.each {
+		for _, customer := range customers {
+			enqueue(t, box, someURL+customer, strconv.Itoa(n))
+		}
+	}
+	for {
+		ctx, cancel := context.WithTimeout(t.Context(), r.restartEvery)
+		err := box.Drain(ctx)
+		if cancel(); err == nil {
+			return server.seen(func(arrival) bool { return true }), all(t, box.Dead())
+		}
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		require.NoError(t, box.Close())
+		box = unsynced(t, path, server, byCustomer)
+	}
+}
+
+func TestPromisesHoldForDrawnReceivers(t *testing.T) {
+	for seed := range uint64(*receivers) {
+		r := drawReceiver(seed)
+		bubble(t, fmt.Sprint(seed), func(t *testing.T) {
+			t.Logf("%+v", r)
+			arrivals, dead := r.play(t)
+			assert.Len(t, dead, r.bad*r.each, "all bad messages die, and no others")
+
+			var lastGood time.Duration
+			order, duringSpell := map[string][]string{}, 0
+			for _, a := range arrivals {
+				if a.code == 200 {
+					lastGood, order[a.path] = a.at, append(order[a.path], a.body)
+				}
+				if r.from <= a.at && a.at < r.until {
+					duringSpell++
+				}
+			}
+			mayBePassed := (r.spell.code == 401 || r.spell.code == 302) && r.until > 3*time.Minute
+			for path, bodies := range order {
+				assert.True(t, slices.IsSorted(bodies) || mayBePassed, "%s got %v", path, bodies)
+			}
+			needed := time.Duration(float64(r.good*r.each) / float64(r.limit) * float64(time.Second))
+			if r.until > r.from || r.limit != rate.Inf { // a good key that has missed too can only be found by trying each
+				needed += time.Duration(r.bad) * time.Minute / 2
+			}
+			assert.Less(t, lastGood, r.until+3*needed+20*time.Minute, "bad keys hold good ones for minutes at most")
+
+			spell := r.until - r.from
+			eachStart := (1 + int(spell/r.restartEvery)) * (30 + r.good + r.bad)
+			assert.LessOrEqual(t, duringSpell, eachStart+2*int(spell.Minutes()), "a receiver that takes nothing gets few requests")
+		})
+	}
+}
