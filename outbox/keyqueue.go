@@ -69,15 +69,15 @@ func (q *keyQueue) removeAt(i int) {
 // nextToExpire returns the message that is to expire first, and when. One that keeps missing expires
 // early if need be, so that each of those behind it can be tried before it expires too.
 func (q *keyQueue) nextToExpire(r *rules) (_ *entry, at time.Time, early bool) {
-	first, current, behind := q.entries[0], q.current(), q.entries[q.passed+1:]
-	at = first.enqueued.Add(r.ttl)
+	current, behind := q.current(), q.entries[q.passed+1:]
+	at = q.entries[0].enqueued.Add(r.ttl)
 	if len(behind) > 0 && current.miss != nil && !current.miss.offline {
 		needed := min(time.Duration(len(behind)+1)*min(r.timeout, time.Minute), r.ttl/10)
 		if giveWay := behind[0].enqueued.Add(r.ttl - needed); giveWay.Before(at) {
 			return current, giveWay, true
 		}
 	}
-	return first, at, false
+	return q.entries[0], at, false
 }
 
 func expiresFirst(a, b *keyQueue) bool { return a.deadline.Before(b.deadline) }

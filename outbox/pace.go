@@ -45,10 +45,10 @@ func (p *pace) set(q *keyQueue, belongs bool) {
 
 // next returns the key to try next, or nil, and when.
 func (p *pace) next() (q *keyQueue, at time.Time) {
-	if q = p.inTurn.First(); q == nil {
+	switch q = p.inTurn.First(); {
+	case q == nil:
 		return nil, at
-	}
-	if p.gap == 0 {
+	case p.gap == 0:
 		return q, q.due
 	}
 	return p.likely.First(), later(q.due, p.last.Add(p.gap))
