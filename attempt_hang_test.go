@@ -30,7 +30,7 @@ func TestUserCodeCannotOutliveTheAttemptTimeout(t *testing.T) {
 		"an observer": {retry.WithObserver(func(e retry.Event) { retry.Peek(e.Response, 100) })},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			server := retrytest.NewPipeServer(t, headOnly(429, "{", "Content-Type", "application/json"), text(200, "hello"))
+			server := retrytest.NewPipeServer(t, headOnly(429, "{", "Content-Type", "application/json"), retrytest.Reply(200, "hello"))
 			rt := retry.New(server.Transport(), append(opts, fast, retry.WithAttemptTimeout(5*time.Second))...)
 			get(within(t, time.Hour), rt, server.URL).requireOK(t, 2)
 			assert.InDelta(t, 5, server.Requests()[1].Time.Sub(server.Requests()[0].Time).Seconds(), 0.2)
@@ -54,21 +54,21 @@ func TestAGzipBodyThatNeverStartsHangsNothing(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		for name, opt := range map[string]retry.Option{"no timeout": nil, "an attempt timeout": retry.WithAttemptTimeout(time.Hour)} {
 			t.Run("a 503 with "+name, func(t *testing.T) {
-				server := serve(t, p, headOnly(503, "", "Content-Encoding", "gzip"), text(200, "hello"))
+				stalls, ok := headOnly(503, "", "Content-Encoding", "gzip"), retrytest.Reply(200, "hello")
+				server := serve(t, p, stalls, ok, stalls, ok)
 				for _, base := range []http.RoundTripper{server.base, middleware(server.base)} {
-					server.hits.Store(0)
 					get(within(t, time.Minute), retry.New(base, fast, opt), server.URL).requireOK(t, 2)
 				}
 			})
 		}
 		t.Run("a 200 with a stall timeout", func(t *testing.T) {
-			server := serve(t, p, headOnly(200, "", "Content-Encoding", "gzip"), text(200, "hello"))
+			stalls := headOnly(200, "", "Content-Encoding", "gzip")
+			server := serve(t, p, stalls, stalls, retrytest.Reply(200, "hello"))
 			rt, ctx := retry.New(server.base, fast, retry.WithStallTimeout(50*time.Millisecond)), within(t, time.Minute)
 			r := get(ctx, rt, server.URL)
 			assert.True(t, os.IsTimeout(r.readErr), "%v", r.readErr)
 			require.NoError(t, ctx.Err())
 
-			server.hits.Store(0)
 			get(retry.Override(ctx, retry.WithResponseBuffer(100)), rt, server.URL).requireOK(t, 2)
 		})
 	})

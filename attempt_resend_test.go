@@ -127,7 +127,7 @@ func TestAPlainPostOfWhichNothingWasWrittenIsResent(t *testing.T) {
 	get(t.Context(), rt, server.URL).requireOK(t, 1)
 	broken.Store(true)
 	requireWhole(t, hashOf(strings.NewReader("pay")), do(rt, request(t.Context(), "POST", server.URL, strings.NewReader("pay"))))
-	assert.EqualValues(t, 2, server.conns.Load())
+	assert.Equal(t, 2, server.connections())
 }
 
 func TestATransportBelowStillHasAPostsGetBody(t *testing.T) {

@@ -39,11 +39,11 @@ func TestAnAttemptThatHangsIsRetried(t *testing.T) {
 		opt   retry.Option
 	}{
 		"before the header":      {retrytest.Hang(), peeks},
-		"in a policy's Peek":     {stallAfter(1, text(200, "late")), peeks},
-		"in the response buffer": {stallAfter(1, text(200, "late")), retry.WithResponseBuffer(100)},
+		"in a policy's Peek":     {stallAfter(1, retrytest.Reply(200, "late")), peeks},
+		"in the response buffer": {stallAfter(1, retrytest.Reply(200, "late")), retry.WithResponseBuffer(100)},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			server := retrytest.NewPipeServer(t, tc.fault, text(200, "hello"))
+			server := retrytest.NewPipeServer(t, tc.fault, retrytest.Reply(200, "hello"))
 			r := get(t.Context(), retry.New(server.Transport(), every(time.Second), retry.WithAttemptTimeout(5*time.Second), tc.opt), server.URL)
 			r.requireOK(t, 2)
 			assert.Equal(t, "hello", r.body)

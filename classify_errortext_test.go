@@ -11,6 +11,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"path/filepath"
 	"strconv"
@@ -122,15 +123,17 @@ func TestADownloadThatTheWireDamagesIsResumed(t *testing.T) {
 }
 
 func TestAHandshakeThatEndsInAnInternalErrorIsRetried(t *testing.T) {
-	server := serve(t, http1TLS, retrytest.Status(200))
+	server := httptest.NewTLSServer(retrytest.Status(200))
+	defer server.Close()
+	var handshakes atomic.Int32
 	server.TLS.GetConfigForClient = func(*tls.ClientHelloInfo) (*tls.Config, error) {
-		if server.conns.Load() == 1 {
+		if handshakes.Add(1) == 1 {
 			return nil, errors.New("the key store is busy")
 		}
 		return nil, nil
 	}
 	var seen events
-	get(t.Context(), retry.New(server.base, fast, seen.option()), server.URL).requireOK(t, 2)
+	get(t.Context(), retry.New(server.Client().Transport, fast, seen.option()), server.URL).requireOK(t, 2)
 	require.ErrorContains(t, seen[0].Err, "internal error")
 }
 

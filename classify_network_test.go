@@ -31,7 +31,8 @@ func TestDroppedConnectionsAreRetried(t *testing.T) {
 			"aborted": handle(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }),
 			"closed inside the header": handle(func(w http.ResponseWriter, r *http.Request) {
 				if p != http2 {
-					_, _ = io.WriteString(r.Context().Value(connKey{}).(net.Conn), "HTTP/1.1 200 OK\r\nA: b\r\n")
+					conn, _, _ := http.NewResponseController(w).Hijack()
+					_, _ = io.WriteString(conn, "HTTP/1.1 200 OK\r\nA: b\r\n")
 				}
 				hangUp.ServeHTTP(w, r)
 			}),
@@ -112,8 +113,9 @@ func TestAConnectionClosedAtOnceIsAlwaysTransient(t *testing.T) {
 }
 
 func TestHopelessRequestsGetOneAttempt(t *testing.T) {
-	secure, plain := serve(t, http2, retrytest.Status(200)), serve(t, http1, retrytest.Status(200))
-	wrongName := secure.base.Clone()
+	secure, plain := httptest.NewTLSServer(retrytest.Status(200)), serve(t, http1, retrytest.Status(200))
+	defer secure.Close()
+	wrongName := secure.Client().Transport.(*http.Transport).Clone()
 	wrongName.TLSClientConfig.ServerName = "other.test"
 	badHeader := request(t.Context(), "GET", plain.URL, nil)
 	badHeader.Header.Set("A", "b\nc")

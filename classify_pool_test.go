@@ -48,7 +48,7 @@ func TestAnotherStreamsFailedWriteIsRetried(t *testing.T) {
 	go func() {
 		done <- get(t.Context(), retry.New(server.base, every(10*time.Millisecond), seen.option()), server.URL)
 	}()
-	require.Eventually(t, func() bool { return server.hits.Load() == 2 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool { return len(server.Requests()) == 2 }, time.Minute, time.Millisecond)
 	failNext.Store(true)
 	require.ErrorIs(t, get(t.Context(), server.base, server.URL).err, syscall.EPIPE)
 

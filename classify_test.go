@@ -110,11 +110,11 @@ func TestAnUnkeyedPostArrivesOnce(t *testing.T) {
 				if reused {
 					get(t.Context(), rt, server.URL).requireOK(t, 1)
 				}
-				before := server.hits.Load()
+				before := len(server.Requests())
 				req := request(t.Context(), "POST", server.URL, strings.NewReader("pay"))
 				req.Header = header
 				assert.Equal(t, retry.NotIdempotent, do(rt, req).outcome())
-				assert.Equal(t, before+1, server.hits.Load())
+				assert.Equal(t, before+1, len(server.Requests()))
 			}
 		}
 	})

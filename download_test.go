@@ -69,7 +69,7 @@ func TestADownloadCutTenTimesArrivesWhole(t *testing.T) {
 			r := get(t.Context(), rt, server.URL)
 			requireWhole(t, content, r)
 			r.requireOK(t, 1)
-			assert.EqualValues(t, 11, server.hits.Load())
+			assert.Len(t, server.Requests(), 11)
 			assert.Equal(t, append(slices.Repeat([]retry.Decision{retry.Done, retry.Resuming}, 10), retry.Done), seen.decisions())
 		}
 	})
@@ -153,7 +153,7 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 				assert.Equal(t, content[:4], r.body)
 				assert.Regexp(t, `^unexpected EOF|^stream error`, r.readErr, "the original error")
 				require.ErrorContains(t, r.readErr, tc.why)
-				assert.EqualValues(t, tc.requests, server.hits.Load())
+				assert.EqualValues(t, tc.requests, len(server.Requests()))
 				if last := seen[len(seen)-1]; last.Decision == retry.Final {
 					require.ErrorContains(t, last.Err, tc.why)
 				}
@@ -194,7 +194,7 @@ func TestWhenAResumeGivesUp(t *testing.T) {
 		want     retry.Decision
 	}{
 		"no progress":   {retrytest.Cut(0, good), nil, 6, retry.AttemptsUsed},
-		"server down":   {text(503, "down"), nil, 6, retry.AttemptsUsed},
+		"server down":   {retrytest.Reply(503, "down"), nil, 6, retry.AttemptsUsed},
 		"server gone":   {retrytest.Reset(), nil, 6, retry.AttemptsUsed},
 		"wait too long": {retrytest.Throttle(429, time.Hour), nil, 2, retry.WaitTooLong},
 		"turned off":    {good, retry.WithoutResume(), 1, retry.Final},
@@ -269,9 +269,9 @@ func TestAResumeEndsAtOnce(t *testing.T) {
 				eachProtocol(t, func(t *testing.T, p protocol) {
 					server := serve(t, p, steps...)
 					interrupt(t, server.base, server.URL, func() {
-						assert.Eventually(t, func() bool { return int(server.hits.Load()) == len(steps) }, time.Minute, time.Millisecond)
+						assert.Eventually(t, func() bool { return int(len(server.Requests())) == len(steps) }, time.Minute, time.Millisecond)
 					})
-					assert.EqualValues(t, len(steps), server.hits.Load())
+					assert.EqualValues(t, len(steps), len(server.Requests()))
 				})
 			})
 		}
@@ -287,12 +287,12 @@ func TestResponseBuffer(t *testing.T) {
 			size   int64
 			want   string
 		}{
-			"a cut inside is retried":       {"PUT", text(200, "abcdefghij"), 100, content},
-			"a cut past it is not":          {"PUT", text(200, content), 3, "0123"},
-			"nor that of a POST":            {"POST", text(200, content), 100, "0123"},
+			"a cut inside is retried":       {"PUT", retrytest.Reply(200, "abcdefghij"), 100, content},
+			"a cut past it is not":          {"PUT", retrytest.Reply(200, content), 3, "0123"},
+			"nor that of a POST":            {"POST", retrytest.Reply(200, content), 100, "0123"},
 			"nor one in a stream of events": {"GET", chunked(200, content, "Content-Type", "Text/Event-Stream; charset=utf-8"), 100, "0123"},
 		} {
-			server := serve(t, p, retrytest.Cut(4, tc.first), text(200, content))
+			server := serve(t, p, retrytest.Cut(4, tc.first), retrytest.Reply(200, content))
 			r := do(retry.New(server.base, fast, retry.WithResponseBuffer(tc.size)), request(t.Context(), tc.method, server.URL, nil))
 			require.NoError(t, r.err, name)
 			assert.Equal(t, tc.want, r.body, name)

@@ -2,14 +2,11 @@ package retry_test
 
 import (
 	"context"
-	"crypto/tls"
 	"flag"
 	"io"
-	"log"
 	"math/rand/v2"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +20,7 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/retrytest"
 )
 
 // TestMain fails the run if any test leaves a goroutine behind, as every open connection does.
@@ -211,56 +209,41 @@ func eachProtocol(t *testing.T, f func(*testing.T, protocol)) {
 	}
 }
 
-// A wire is a server on loopback. Unlike retrytest's, it keeps connections alive, speaks TLS and
-// HTTP/2, and leaves request bodies to its steps.
+// A wire is a server on loopback that keeps connections alive, and leaves request bodies to its steps.
 type wire struct {
-	*httptest.Server
-	base        *http.Transport
-	hits, conns atomic.Int32
+	*retrytest.Server
+	base  *http.Transport
+	conns sync.Map // those that have had a request
 }
 
-type connKey struct{}
-
 func serve(tb testing.TB, p protocol, steps ...http.Handler) *wire {
-	w := &wire{}
-	w.Server = httptest.NewUnstartedServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		steps[min(int(w.hits.Add(1)), len(steps))-1].ServeHTTP(rw, r)
-	}))
-	w.Config.ErrorLog = log.New(io.Discard, "", 0)
-	w.Config.ConnContext = func(ctx context.Context, conn net.Conn) context.Context {
-		w.conns.Add(1)
-		return context.WithValue(ctx, connKey{}, conn)
+	network, scheme := &retrytest.Network{HTTP2: p == http2, KeepAlives: true}, "https://"
+	if p == http1 {
+		scheme = "http://"
 	}
-	if w.EnableHTTP2 = p == http2; p == http1 {
-		w.Start()
-	} else {
-		w.StartTLS()
+	w := &wire{base: network.Transport()}
+	w.base.DialContext = nil // so that it reaches the test's other servers too
+	var script []http.Handler
+	for _, step := range steps {
+		script = append(script, retrytest.MidUpload(0, handle(func(rw http.ResponseWriter, r *http.Request) {
+			w.conns.Store(socket(r), true)
+			step.ServeHTTP(rw, r)
+		})))
 	}
-	w.base = w.Client().Transport.(*http.Transport)
-	tb.Cleanup(func() {
-		w.CloseClientConnections()
-		w.Close()
-	})
+	w.Server = network.Serve(tb, scheme, script...)
 	return w
 }
 
-// socket returns the TCP connection that r came on.
-func socket(r *http.Request) *net.TCPConn {
-	conn := r.Context().Value(connKey{}).(net.Conn)
-	if secure, ok := conn.(*tls.Conn); ok {
-		conn = secure.NetConn()
+func (w *wire) connections() (n int) {
+	for range w.conns.Range {
+		n++
 	}
-	return conn.(*net.TCPConn)
+	return n
 }
+
+func socket(r *http.Request) *net.TCPConn { return retrytest.Conn(r).(*net.TCPConn) }
 
 func handle(f http.HandlerFunc) http.Handler { return f }
-
-func text(code int, body string) http.Handler {
-	return handle(func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(code)
-		_, _ = io.WriteString(w, body)
-	})
-}
 
 // flush writes s and sends it at once.
 func flush(w http.ResponseWriter, s string) {

@@ -213,7 +213,7 @@ func TestABodyThatStallsDoesNotHoldUpTheRace(t *testing.T) {
 		server, start := retrytest.NewPipeServer(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			time.Sleep(time.Second + time.Millisecond)
 			headOnly(200, "sta").ServeHTTP(w, r)
-		}), text(200, "whole")), time.Now()
+		}), retrytest.Reply(200, "whole")), time.Now()
 		slowCopy := baseFunc(func(req *http.Request) (*http.Response, error) {
 			return after(time.Duration(retry.Attempt(req)-1)*time.Second/2, server.Transport().RoundTrip)(req)
 		})

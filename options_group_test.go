@@ -9,9 +9,11 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"testing/iotest"
@@ -200,19 +202,22 @@ func TestRedirectsAndGroups(t *testing.T) {
 }
 
 func TestTLSVerifiesTheMemberThatIsDialled(t *testing.T) {
-	server := serve(t, http1TLS, text(200, "ok")) // its certificate is for example.com
+	var served atomic.Int32
+	server := httptest.NewTLSServer(handle(func(http.ResponseWriter, *http.Request) { served.Add(1) })) // its certificate is for example.com
+	defer server.Close()
+	base := server.Client().Transport.(*http.Transport)
 	var mu sync.Mutex
 	var dialled []string
-	server.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+	base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		mu.Lock()
 		defer mu.Unlock()
 		dialled = append(dialled, address)
 		return new(net.Dialer).DialContext(ctx, network, server.Listener.Addr().String())
 	}
-	r := get(t.Context(), retry.New(server.base, retry.WithFailover("https://impostor.test", "https://example.com")), "https://example.com/")
+	r := get(t.Context(), retry.New(base, retry.WithFailover("https://impostor.test", "https://example.com")), "https://example.com/")
 	r.requireOK(t, 2)
 	assert.Equal(t, []string{"impostor.test:443", "example.com:443"}, dialled)
-	assert.EqualValues(t, 1, server.hits.Load())
+	assert.EqualValues(t, 1, served.Load())
 }
 
 func TestADownloadMovesOnlyToTheSameBytes(t *testing.T) {

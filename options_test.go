@@ -46,7 +46,7 @@ func TestWithIdempotentReplacesThePolicy(t *testing.T) {
 func TestAPolicyCanPeekAtASuccess(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
 		content := "ready" + noiseString(100_000)
-		server := serve(t, p, text(200, "pending"), text(200, content))
+		server := serve(t, p, retrytest.Reply(200, "pending"), retrytest.Reply(200, content))
 		pending := retry.WithRetryable(func(_ *http.Request, resp *http.Response, _ error) bool {
 			clear(retry.Peek(resp, 3))
 			return string(retry.Peek(resp, 1000)) == "pending"

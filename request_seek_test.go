@@ -71,6 +71,7 @@ func TestAReplayThatDiffersNeverArrivesWhole(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachProtocol(t, func(t *testing.T, p protocol) {
 				var whole atomic.Int32
+				t.Cleanup(func() { assert.EqualValues(t, 1, whole.Load()) }) // once the server has ended
 				server := serve(t, p, handle(func(w http.ResponseWriter, r *http.Request) {
 					if _, err := io.Copy(io.Discard, r.Body); err == nil {
 						whole.Add(1)
@@ -85,8 +86,6 @@ func TestAReplayThatDiffersNeverArrivesWhole(t *testing.T) {
 				r := do(retry.New(server.base, fast, retry.WithBodyBuffer(1000)), req)
 				require.ErrorContains(t, r.err, "other bytes after a Seek")
 				assert.Equal(t, retry.Final, r.outcome())
-				server.Close()
-				assert.EqualValues(t, 1, whole.Load())
 			})
 		})
 	}

@@ -24,8 +24,8 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 		p     protocol
 		fault http.Handler
 	}{
-		"a bad backend over HTTP/1.1": {http1, text(503, "unwell")},
-		"a bad backend over HTTP/2":   {http2, text(503, "unwell")},
+		"a bad backend over HTTP/1.1": {http1, retrytest.Reply(503, "unwell")},
+		"a bad backend over HTTP/2":   {http2, retrytest.Reply(503, "unwell")},
 		"silence over HTTP/2":         {http2, retrytest.Hang()},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -63,7 +63,7 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 func TestALongWaitFreesItsConnection(t *testing.T) {
 	long := noiseString(70 << 10)
 	synctest.Test(t, func(t *testing.T) {
-		server := retrytest.NewPipeServer(t, chunked(503, long, "Retry-After", "30"), text(200, "healthy"))
+		server := retrytest.NewPipeServer(t, chunked(503, long, "Retry-After", "30"), retrytest.Reply(200, "healthy"))
 		base := server.Transport().(*http.Transport)
 		base.MaxConnsPerHost = 1
 		// The limiter lets the first attempt go, and refuses the retry, so the response is returned after all.
@@ -82,7 +82,7 @@ func TestALongWaitFreesItsConnection(t *testing.T) {
 func TestAShortWaitKeepsALongResponseWhole(t *testing.T) {
 	long := noiseString(200 << 10)
 	synctest.Test(t, func(t *testing.T) {
-		server := retrytest.NewPipeServer(t, text(503, long))
+		server := retrytest.NewPipeServer(t, retrytest.Reply(503, long))
 		r := get(t.Context(), retry.New(server.Transport(), every(time.Millisecond), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
 		assert.Equal(t, retry.OverBudget, r.outcome())
 		requireWhole(t, long, r)

@@ -165,7 +165,7 @@ func TestClientTimeoutCutsABodyThatCouldBeResumed(t *testing.T) {
 			r := read((&http.Client{Transport: rt, Timeout: 300 * time.Millisecond}).Get(server.URL))
 			assert.Equal(t, "0123", r.body)
 			assert.True(t, os.IsTimeout(r.readErr))
-			assert.EqualValues(t, i+1, server.hits.Load())
+			assert.Len(t, server.Requests(), i+1)
 		}
 	})
 }

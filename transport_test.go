@@ -21,7 +21,7 @@ import (
 )
 
 func TestRetriesUntilTheServerAnswers(t *testing.T) {
-	server := retrytest.NewServer(t, retrytest.Status(503), retrytest.Reset(), retrytest.Status(429), text(200, "hello"))
+	server := retrytest.NewServer(t, retrytest.Status(503), retrytest.Reset(), retrytest.Status(429), retrytest.Reply(200, "hello"))
 	var seen events
 	r := get(t.Context(), retry.New(server.Transport(), fast, seen.option()), server.URL)
 	r.requireOK(t, 4)
@@ -35,13 +35,13 @@ func TestRetriesUntilTheServerAnswers(t *testing.T) {
 
 func TestTheLastResponseKeepsItsExplanation(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		server := serve(t, p, text(500, "the disk is full"))
+		server := serve(t, p, retrytest.Reply(500, "the disk is full"))
 		r := get(t.Context(), retry.New(server.base, fast), server.URL)
 		require.NoError(t, r.err)
 		assert.Equal(t, "the disk is full", r.body)
 		assert.Equal(t, retry.AttemptsUsed, r.outcome())
 		assert.Equal(t, 6, retry.Attempt(r.resp.Request))
-		assert.EqualValues(t, 6, server.hits.Load())
+		assert.Len(t, server.Requests(), 6)
 	})
 }
 
@@ -230,10 +230,10 @@ func TestANilBaseGetsItsOwnPool(t *testing.T) {
 	} {
 		server := serve(t, http1, retrytest.Status(503), retrytest.Status(200))
 		read(client.Get(server.URL)).requireOK(t, 2)
-		assert.EqualValues(t, 1, server.conns.Load())
+		assert.Equal(t, 1, server.connections())
 		client.CloseIdleConnections()
 		read(client.Get(server.URL)).requireOK(t, 1)
-		assert.EqualValues(t, 2, server.conns.Load(), "the idle connection was closed")
+		assert.Equal(t, 2, server.connections(), "the idle connection was closed")
 	}
 	retry.New(status(200)).CloseIdleConnections()
 }

@@ -162,10 +162,10 @@ func TestNoOptionValuePanicsOrSpins(t *testing.T) {
 
 func TestAFailedResponseFreesItsConnection(t *testing.T) {
 	eachProtocol(t, func(t *testing.T, p protocol) {
-		server := serve(t, p, text(503, noiseString(60<<10)), retrytest.Status(200))
+		server := serve(t, p, retrytest.Reply(503, noiseString(60<<10)), retrytest.Status(200))
 		server.base.MaxConnsPerHost = 1
 		get(within(t, time.Minute), retry.New(server.base, fast), server.URL).requireOK(t, 2)
-		assert.EqualValues(t, 1, server.conns.Load())
+		assert.Equal(t, 1, server.connections())
 	})
 }
 

@@ -34,6 +34,7 @@ func TestFigures(t *testing.T) {
 	t.Run("outbox", outboxFigures)
 	t.Run("storms", stormFigures)
 	t.Run("jitter", jitterFigures)
+	t.Run("backoff", backoffFigures)
 	t.Run("quotas", quotaFigures)
 	t.Run("hosts", hostFigures)
 	t.Run("fleets", fleetFigures)

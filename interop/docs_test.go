@@ -21,7 +21,7 @@ const module = "github.com/retry/retry"
 
 // A snippet may use these without importing them.
 var known = []string{
-	"bytes", "context", "net", "net/http", "testing", "testing/synctest", "time", "sync/atomic",
+	"bytes", "context", "log", "log/slog", "errors", "net", "net/http", "testing", "testing/synctest", "time", "sync/atomic",
 	module + "/balance", module + "/bearer", module + "/otelretry", "golang.org/x/oauth2/clientcredentials",
 	module, module + "/backoff", module + "/hints", module + "/outbox", module + "/retrytest",
 	"golang.org/x/oauth2", "golang.org/x/time/rate", "go.opentelemetry.io/otel/attribute", "go.opentelemetry.io/otel/trace",

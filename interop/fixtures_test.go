@@ -18,6 +18,7 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/hints"
+	"github.com/retry/retry/retrytest"
 )
 
 var (
@@ -27,14 +28,7 @@ var (
 
 // answer gives a JSON body. The header is pairs of name and value.
 func answer(code int, body string, header ...string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		for i := 0; i < len(header); i += 2 {
-			w.Header().Set(header[i], header[i+1])
-		}
-		w.WriteHeader(code)
-		_, _ = io.WriteString(w, body)
-	})
+	return retrytest.Reply(code, body, append(header, "Content-Type", "application/json")...)
 }
 
 // fetch returns a response with its body read, or the error of either.

@@ -27,7 +27,7 @@ import (
 
 func TestMessagesArriveInOrderThroughFailures(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		ok := say(200, "thanks")
+		ok := retrytest.Reply(200, "thanks")
 		server := retrytest.NewPipeServer(t, retrytest.Status(503), retrytest.LoseReply(ok), retrytest.Hang(), ok, retrytest.Throttle(429, 0), ok)
 		var told []string
 		box := open(t, newPath(t), retry.New(server.Transport()), doubling, nil, outbox.WithObserver(nil), outbox.WithObserver(func(e outbox.Event) {
@@ -41,7 +41,7 @@ func TestMessagesArriveInOrderThroughFailures(t *testing.T) {
 
 		assert.Equal(t, []string{"a", "a", "a", "a", "b", "b"}, bodies(server), "a retrying client adds no attempts")
 		assert.Equal(t, []float64{0, 1, 3, 17, 17, 18}, seconds(server))
-		assert.Equal(t, []string{"a4thanks\n", "b1thanks\n"}, told, "a 429 uses no attempt")
+		assert.Equal(t, []string{"a4thanks", "b1thanks"}, told, "a 429 uses no attempt")
 		var keys []string
 		for _, r := range server.Requests() {
 			keys = append(keys, r.Header.Get("Idempotency-Key"))

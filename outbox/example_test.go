@@ -14,7 +14,7 @@ import (
 )
 
 func Example() {
-	server := httptest.NewServer(retrytest.Script(say(201, "stored"), say(422, "no such sensor")))
+	server := httptest.NewServer(retrytest.Script(retrytest.Reply(201, "stored"), retrytest.Reply(422, "no such sensor")))
 	defer server.Close()
 	dir, _ := os.MkdirTemp("", "outbox")
 	defer os.RemoveAll(dir) //nolint:errcheck // it is only a temporary directory
@@ -40,9 +40,4 @@ func Example() {
 	// 2 <nil>
 	// <nil>
 	// attic=35 was rejected with 422
-}
-
-// say answers with a status and a line of text.
-func say(code int, text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

@@ -128,7 +128,7 @@ func TestOriginsTakeTurnsAtMaxInFlight(t *testing.T) {
 
 func TestGetAndStats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		path, server := newPath(t), retrytest.NewPipeServer(t, say(422, strings.Repeat("no such customer ", 100)))
+		path, server := newPath(t), retrytest.NewPipeServer(t, retrytest.Reply(422, strings.Repeat("no such customer ", 100)))
 		box := open(t, path, server.Transport())
 		stats := func() outbox.Stats {
 			s, err := box.Stats()

@@ -2,98 +2,136 @@
 //
 // A script is a list of steps, and a step is any [http.Handler]. Request n gets step n, and the
 // last step repeats. The package works with any client: it does not import package retry.
+//
+// [NewServer] and [NewPipeServer] give one plain server. A [Network] has TLS, HTTP/2 and several hosts.
 package retrytest
 
 import (
-	"bytes"
+	"context"
 	"io"
+	"log"
+	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/url"
-	"slices"
+	"strings"
 	"sync"
 	"testing"
-	"time"
 )
 
 // A Server plays a script and records what it was sent. It is safe for concurrent use.
 //
-// It reads each request's body before the step runs; the step can read it again. Keep-alives are
-// off, since net/http resends a request that fails on a reused connection, and that would let a
-// client with no retries at all pass a test.
+// It reads each request's body before the step runs, unless that is [MidUpload]; the step can read it
+// again. A step that panics fails the test, unless it does so with [http.ErrAbortHandler].
 type Server struct {
 	// URL is the server's base, as in "http://127.0.0.1:4321", with no trailing slash.
 	URL string
 
-	steps     []http.Handler
+	t         testing.TB
+	network   *Network
+	secure    bool
+	script    chooser
 	transport *http.Transport
 
 	mu       sync.Mutex
+	address  string
+	running  *httptest.Server   // nil while it is down
+	started  []*httptest.Server // each time that it came up
+	closed   bool
 	requests []Request
-}
-
-// A Request is one request as the server got it.
-type Request struct {
-	Time   time.Time // when its header arrived
-	Method string
-	URL    *url.URL // the path and query
-	Header http.Header
-	Body   []byte // as much as arrived
 }
 
 // NewServer starts a Server on loopback, and stops it when the test ends.
 // With no steps it answers 200.
 func NewServer(t testing.TB, steps ...http.Handler) *Server {
 	t.Helper()
-	return start(t, httptest.NewUnstartedServer(nil), &http.Transport{}, steps)
+	s := new(Network).Serve(t, "http://", steps...)
+	s.transport.DialContext = nil // so that it reaches the test's other servers too
+	s.transport.TLSClientConfig = nil
+	return s
 }
 
 // NewPipeServer is like [NewServer] but uses no sockets, so that time can pass in a
-// [testing/synctest] bubble. Call it inside the bubble. Only [Server.Transport] can reach it.
+// [testing/synctest] bubble. Call it inside the bubble. Only [Server.Transport] can reach it,
+// and that takes it for any host but another pipe server.
 func NewPipeServer(t testing.TB, steps ...http.Handler) *Server {
 	t.Helper()
-	l := newPipeListener()
-	return start(t, &httptest.Server{Listener: l, Config: &http.Server{}}, &http.Transport{DialContext: l.dial}, steps)
-}
-
-func start(t testing.TB, server *httptest.Server, transport *http.Transport, steps []http.Handler) *Server {
-	s := &Server{steps: orOK(steps), transport: transport}
-	server.Config.Handler = http.HandlerFunc(s.serve)
-	server.Config.SetKeepAlivesEnabled(false)
-	server.Start()
-	s.URL = server.URL
-	t.Cleanup(func() {
-		server.CloseClientConnections() // or Close would wait for a step that hangs
-		server.Close()
-		transport.CloseIdleConnections()
-	})
+	s := (&Network{InMemory: true}).Serve(t, "http://", steps...)
+	s.transport.DialContext = func(ctx context.Context, network, hostPort string) (net.Conn, error) {
+		if strings.Contains(hostPort, pipeDomain) {
+			return s.network.dial(ctx, network, hostPort)
+		}
+		return s.dial(ctx)
+	}
 	return s
 }
 
 // Transport returns a plain transport that reaches the server and uses no proxy.
 func (s *Server) Transport() http.RoundTripper { return s.transport }
 
-// Requests returns the requests so far, in the order of their arrival.
-func (s *Server) Requests() []Request {
+// Down drops the server's connections, and has new ones refused until [Server.Up]. A step may call it.
+func (s *Server) Down() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Clone(s.requests)
+	if s.running != nil {
+		_, _ = s.running.Listener.Close(), s.running.Config.Close()
+		s.running = nil
+	}
 }
 
-func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
-	target := *r.URL
+// Up ends [Server.Down]. The script goes on where it was. After the test's end it does nothing, so
+// time.AfterFunc(time.Minute, server.Up) is safe.
+func (s *Server) Up() {
 	s.mu.Lock()
-	n := len(s.requests)
-	s.requests = append(s.requests, Request{Time: time.Now(), Method: r.Method, URL: &target, Header: r.Header.Clone()})
-	s.mu.Unlock()
-
-	body, err := io.ReadAll(r.Body)
-	s.mu.Lock()
-	s.requests[n].Body = body
-	s.mu.Unlock()
-	if err != nil {
-		panic(http.ErrAbortHandler) // a step must not take part of a body for the whole
+	defer s.mu.Unlock()
+	if s.running != nil || s.closed {
+		return
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
-	s.steps[min(n, len(s.steps)-1)].ServeHTTP(w, r)
+	listener, err := s.listen()
+	if err != nil {
+		s.t.Errorf("retrytest: %v", err)
+		return
+	}
+	server := &httptest.Server{Listener: listener, EnableHTTP2: s.network.HTTP2, Config: &http.Server{
+		Handler:     http.HandlerFunc(s.serve),
+		BaseContext: func(net.Listener) context.Context { return s.t.Context() }, // or a step could outlive the test
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
+		ErrorLog: log.New(io.Discard, "", 0), // a handshake that a client gives up is no news
+	}}
+	server.Config.SetKeepAlivesEnabled(s.network.KeepAlives || s.secure && s.network.HTTP2)
+	if s.secure {
+		server.StartTLS()
+	} else {
+		server.Start()
+	}
+	s.address, s.running, s.started = listener.Addr().String(), server, append(s.started, server)
+}
+
+func (s *Server) listen() (net.Listener, error) {
+	if s.network.InMemory {
+		return newPipeListener(s.address), nil
+	}
+	return net.Listen("tcp", s.address)
+}
+
+func (s *Server) dial(ctx context.Context) (net.Conn, error) {
+	s.mu.Lock()
+	listener := s.started[len(s.started)-1].Listener
+	s.mu.Unlock()
+	if s.network.InMemory {
+		return listener.Addr().(*pipeListener).dial(ctx)
+	}
+	return new(net.Dialer).DialContext(ctx, "tcp", listener.Addr().String())
+}
+
+func (s *Server) close() {
+	s.mu.Lock()
+	s.closed = true
+	s.mu.Unlock()
+	s.Down()
+	for _, server := range s.started {
+		server.Close() // it waits for the steps
+	}
+	s.transport.CloseIdleConnections()
 }

@@ -18,10 +18,10 @@ func main() {
 	client := &http.Client{Transport: retry.New(http.DefaultTransport, retry.WithObserver(printEvent))}
 
 	fmt.Println("A GET is retried until it succeeds:")
-	call(client, http.MethodGet, nil, retrytest.Status(503), retrytest.Reset(), retrytest.Throttle(429, time.Second), say(200, "hello"))
+	call(client, http.MethodGet, nil, retrytest.Status(503), retrytest.Reset(), retrytest.Throttle(429, time.Second), retrytest.Reply(200, "hello"))
 
 	fmt.Println("\nA POST with no idempotency key is sent only once:")
-	call(client, http.MethodPost, strings.NewReader("one order"), say(503, "try later"))
+	call(client, http.MethodPost, strings.NewReader("one order"), retrytest.Reply(503, "try later"))
 
 	fmt.Println("\nA wait of an hour is left to the caller:")
 	call(client, http.MethodGet, nil, retrytest.Throttle(429, time.Hour))
@@ -57,9 +57,4 @@ func check(err error) {
 	if err != nil {
 		log.Fatal(err)
 	}
-}
-
-// say answers with a status and a line of text.
-func say(code int, text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

@@ -22,8 +22,8 @@ import (
 func main() {
 	notReady := retrytest.Status(http.StatusAccepted)
 	for _, steps := range [][]http.Handler{
-		{notReady, retrytest.Throttle(429, time.Second), notReady, say(200, "42 rows exported")},
-		{notReady, say(422, "no such table")},
+		{notReady, retrytest.Throttle(429, time.Second), notReady, retrytest.Reply(200, "42 rows exported")},
+		{notReady, retrytest.Reply(422, "no such table")},
 	} {
 		server := httptest.NewServer(retrytest.Script(steps...))
 		if result, err := await(context.Background(), server.URL); err != nil {
@@ -68,9 +68,4 @@ func look(ctx context.Context, url string) (string, error) {
 		return "", errors.New(resp.Status)
 	}
 	return "", backoff.Permanent(errors.New(text))
-}
-
-// say answers with a status and a line of text.
-func say(code int, text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

@@ -1,16 +1,21 @@
-// Reconnect keeps a TCP connection to a feed that is often busy and hangs up after each message.
-// It uses a backoff.Schedule in a loop of its own, and no HTTP.
+// Reconnect keeps a TCP connection to a feed that flaps: it hangs up at once on most connections.
+// The waits go on growing until a connection has stayed up for a while. It uses no HTTP.
 package main
 
 import (
 	"bufio"
+	"cmp"
+	"context"
 	"fmt"
+	"io"
 	"log"
 	"net"
 	"time"
 
 	"github.com/retry/retry/backoff"
 )
+
+const healthyAfter = 300 * time.Millisecond // a real program might take a minute
 
 func main() {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -19,44 +24,45 @@ func main() {
 	}
 	go feed(listener)
 
-	schedule := backoff.New(backoff.Config{Base: 40 * time.Millisecond, Strategy: backoff.JitterEqual, MaxRetries: 5})
-	for {
-		if follow(listener.Addr().String()) {
-			schedule.Reset() // the connection worked, so the next outage is a new one
-		}
-		delay := schedule.Next()
-		if delay == backoff.Stop {
-			fmt.Println("the feed is gone")
-			return
-		}
-		fmt.Println("  reconnecting in", delay.Round(time.Millisecond))
-		time.Sleep(delay)
+	reconnect := backoff.Loop{
+		Backoff:    backoff.Config{Base: 40 * time.Millisecond, Strategy: backoff.JitterEqual},
+		MaxTries:   5,
+		ResetAfter: healthyAfter,
+		OnFailure: func(_ int, _ error, wait time.Duration) {
+			if wait != backoff.Stop {
+				fmt.Println("  reconnecting in", wait.Round(time.Millisecond))
+			}
+		},
 	}
+	err = reconnect.Run(context.Background(), func(ctx context.Context) error { return follow(ctx, listener.Addr().String()) })
+	fmt.Println("the feed is gone:", err)
 }
 
-// follow prints the feed until it hangs up, and reports whether it said anything.
-func follow(address string) (heard bool) {
-	conn, err := net.Dial("tcp", address)
+// follow prints the feed until it hangs up, and returns why.
+func follow(ctx context.Context, address string) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 	if err != nil {
-		return false
+		return err
 	}
 	defer conn.Close()
-	for lines := bufio.NewScanner(conn); lines.Scan(); heard = true {
+	lines := bufio.NewScanner(conn)
+	for lines.Scan() {
 		fmt.Println(lines.Text())
 	}
-	return heard
+	return cmp.Or(lines.Err(), io.EOF)
 }
 
-// feed has a message for every third connection, and closes for good after two.
+// feed greets every connection, keeps only the fourth open for a while, and then closes for good.
 func feed(listener net.Listener) {
 	defer listener.Close()
-	for n := 1; n <= 6; n++ {
+	for n := 1; n <= 4; n++ {
 		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}
-		if n%3 == 0 {
-			_, _ = fmt.Fprintln(conn, "message", n/3)
+		if _, _ = fmt.Fprintln(conn, "hello"); n == 4 {
+			time.Sleep(2 * healthyAfter)
+			_, _ = fmt.Fprintln(conn, "some news")
 		}
 		_ = conn.Close()
 	}

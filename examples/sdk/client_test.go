@@ -14,7 +14,7 @@ import (
 
 func TestCreateUsesOneKeyThroughEveryFault(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		created := say(201, `{"id": "A1", "item": "tea"}`)
+		created := retrytest.Reply(201, `{"id": "A1", "item": "tea"}`)
 		server := retrytest.NewPipeServer(t,
 			retrytest.Throttle(429, time.Minute), retrytest.LoseReply(created), retrytest.Status(409),
 			retrytest.Hang(), retrytest.Cut(5, created), created)
@@ -35,7 +35,7 @@ func TestCreateUsesOneKeyThroughEveryFault(t *testing.T) {
 
 func TestACallsOwnOptionsWin(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		server := retrytest.NewPipeServer(t, say(503, "down"))
+		server := retrytest.NewPipeServer(t, retrytest.Reply(503, "down"))
 		_, err := NewClient(server.URL, "token", server.Transport()).Get(t.Context(), "A1", retry.WithMaxAttempts(2))
 		assert.Equal(t, &APIError{503, "down", 2, retry.AttemptsUsed}, err)
 	})

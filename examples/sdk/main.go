@@ -5,7 +5,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"net/http/httptest"
 
 	"github.com/retry/retry"
@@ -13,8 +12,8 @@ import (
 )
 
 func main() {
-	created := say(201, `{"id": "A1", "item": "tea"}`)
-	server := httptest.NewServer(retrytest.Script(retrytest.LoseReply(created), created, say(503, "down for repairs")))
+	created := retrytest.Reply(201, `{"id": "A1", "item": "tea"}`)
+	server := httptest.NewServer(retrytest.Script(retrytest.LoseReply(created), created, retrytest.Reply(503, "down for repairs")))
 	defer server.Close()
 
 	client := NewClient(server.URL, "token", nil, retry.WithObserver(func(e retry.Event) {
@@ -24,9 +23,4 @@ func main() {
 	fmt.Println("Create:", order, err)
 	_, err = client.Get(context.Background(), order.ID, retry.WithMaxAttempts(2))
 	fmt.Println("Get:", err)
-}
-
-// say answers with a status and a line of text.
-func say(code int, text string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, text, code) })
 }

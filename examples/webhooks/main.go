@@ -33,7 +33,7 @@ func run() error {
 	customers := http.NewServeMux()
 	customers.Handle("/steady", retrytest.Status(http.StatusOK))
 	customers.Handle("/flaky", retrytest.Script(retrytest.Status(503), retrytest.Status(503), retrytest.Status(200)))
-	customers.HandleFunc("/removed", func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no such hook", http.StatusGone) })
+	customers.Handle("/removed", retrytest.Reply(http.StatusGone, "no such hook"))
 	server := httptest.NewServer(customers)
 	defer server.Close()
 

@@ -41,12 +41,12 @@ func newFault(random *rand.Rand, size int) fault {
 	at := int64(random.IntN(size))
 	instead := func(h http.Handler) fault { return func(http.Handler) http.Handler { return h } }
 	return pick(random,
-		instead(text(503, "busy")), instead(text(503, noise(100_000))), instead(readThenFails),
+		instead(retrytest.Reply(503, "busy")), instead(retrytest.Reply(503, noise(100_000))), instead(readThenFails),
 		instead(retrytest.Throttle(429, 5*time.Millisecond)), instead(retrytest.Status(429)),
 		instead(retrytest.Reset()), instead(retrytest.Hang()), retrytest.LoseReply,
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
-		func(work http.Handler) http.Handler { return stallAfter(at, work) },
+		func(work http.Handler) http.Handler { return retrytest.Stall(at, work) },
 	)
 }
 
@@ -142,7 +142,7 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 			panic(http.ErrAbortHandler)
 		}
 		assert.True(w.t, string(upload) == c.payload, "%s uploaded wrong bytes", r.URL) //nolint:testifylint // too long to print
-		text(200, c.payload).ServeHTTP(rw, r)
+		retrytest.Reply(200, c.payload).ServeHTTP(rw, r)
 	})
 	if n := int(c.arrivals.Add(1)); w.dead {
 		step = retrytest.Status(503)
@@ -230,26 +230,7 @@ func (w *world) requireAllClosedOnce(t *testing.T) {
 	}, 5*time.Second, time.Millisecond)
 }
 
-func text(code int, body string) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.WriteHeader(code)
-		_, _ = io.WriteString(w, body)
-	})
-}
-
 var readThenFails = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 	_, _ = io.Copy(io.Discard, r.Body)
 	w.WriteHeader(http.StatusServiceUnavailable)
 })
-
-func stallAfter(n int64, h http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		defer func() {
-			if cut := recover(); cut != nil {
-				<-r.Context().Done()
-				panic(cut)
-			}
-		}()
-		retrytest.Cut(n, h).ServeHTTP(w, r)
-	})
-}
