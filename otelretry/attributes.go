@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -38,41 +39,44 @@ const (
 // target describes a request, which went to host.
 func (r *recorder) target(req *http.Request, host string) []attribute.KeyValue {
 	method := cmp.Or(req.Method, http.MethodGet)
-	switch method {
-	case "CONNECT", "DELETE", "GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "QUERY", "TRACE":
-	default:
+	if !slices.Contains(r.knownMethods, method) {
 		method = other
 	}
-	u := url.URL{Host: host}
-	s := server{address: strings.ToLower(u.Hostname()), port: 443}
-	if port, err := strconv.Atoi(u.Port()); err == nil {
-		s.port = port
-	} else if req.URL.Scheme == "http" {
-		s.port = 80
-	}
-	if !r.servers.admit(s) {
-		return []attribute.KeyValue{methodKey.String(method), addressKey.String(other)}
-	}
-	return []attribute.KeyValue{methodKey.String(method), addressKey.String(s.address), portKey.Int(s.port)}
+	return append(r.servers.name(req.URL.Scheme, host).attributes(), methodKey.String(method))
+}
+
+// knownMethods returns those that may be named. The conventions let a variable replace the whole list.
+func knownMethods() []string {
+	list := cmp.Or(os.Getenv("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS"), "CONNECT,DELETE,GET,HEAD,OPTIONS,PATCH,POST,PUT,QUERY,TRACE")
+	return strings.Fields(strings.ReplaceAll(list, ",", " "))
 }
 
 func describe(a retry.SentAttempt) []attribute.KeyValue {
-	kind := kindKey.String(a.Kind.String())
-	switch {
-	case a.Status >= 100 && a.Status < 400:
-		return []attribute.KeyValue{kind, statusKey.Int(a.Status)}
-	case a.Status >= 400 && a.Status < 600:
-		return []attribute.KeyValue{kind, statusKey.Int(a.Status), errorTypeKey.String(strconv.Itoa(a.Status))}
-	case a.Status != 0:
-		return []attribute.KeyValue{kind, errorTypeKey.String(other)}
-	case a.Err == nil, errors.Is(a.Err, context.Canceled): // which the conventions do not count as an error
-		return []attribute.KeyValue{kind}
-	case errors.Is(a.Err, context.DeadlineExceeded), os.IsTimeout(a.Err):
-		return []attribute.KeyValue{kind, errorTypeKey.String("timeout")}
-	case retry.Retryable(nil, nil, a.Err):
-		return []attribute.KeyValue{kind, errorTypeKey.String("connection")}
+	described := []attribute.KeyValue{kindKey.String(a.Kind.String())}
+	if a.Status >= 100 && a.Status < 600 {
+		described = append(described, statusKey.Int(a.Status))
 	}
-	return []attribute.KeyValue{kind, errorTypeKey.String(other)}
+	if kind := errorType(a); kind != "" {
+		described = append(described, errorTypeKey.String(kind))
+	}
+	return described
+}
+
+// errorType is empty if the attempt did not fail.
+func errorType(a retry.SentAttempt) string {
+	switch {
+	case a.Status >= 400 && a.Status < 600:
+		return strconv.Itoa(a.Status)
+	case a.Status != 0 && (a.Status < 100 || a.Status >= 600):
+		return other
+	case a.Err == nil, errors.Is(a.Err, context.Canceled): // which the conventions do not count as an error
+		return ""
+	case errors.Is(a.Err, context.DeadlineExceeded), os.IsTimeout(a.Err):
+		return "timeout"
+	case retry.Retryable(nil, nil, a.Err):
+		return "connection"
+	}
+	return other
 }
 
 // A client that calls its users' URLs can meet any number of servers, so only the first so many are named.
@@ -88,15 +92,30 @@ type servers struct {
 	named map[server]bool
 }
 
-// admit reports whether s may be named.
-func (all *servers) admit(s server) bool {
+// name returns the server at a URL's host, or the zero one if that may not be named.
+func (all *servers) name(scheme, host string) server {
+	u := url.URL{Host: host}
+	s := server{address: strings.ToLower(u.Hostname()), port: 443}
+	if port, err := strconv.Atoi(u.Port()); err == nil {
+		s.port = port
+	} else if scheme == "http" {
+		s.port = 80
+	}
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	if all.named == nil {
 		all.named = map[server]bool{}
 	}
-	if len(all.named) < maxServers {
-		all.named[s] = true
+	if !all.named[s] && len(all.named) == maxServers {
+		return server{}
 	}
-	return all.named[s]
+	all.named[s] = true
+	return s
+}
+
+func (s server) attributes() []attribute.KeyValue {
+	if s == (server{}) {
+		return []attribute.KeyValue{addressKey.String(other)}
+	}
+	return []attribute.KeyValue{addressKey.String(s.address), portKey.Int(s.port)}
 }

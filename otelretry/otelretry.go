@@ -14,6 +14,8 @@
 // If the request's context has a span, it adds the events http.client.retry.attempt, for each attempt
 // but a first that ends the call, and http.client.retry.give_up.
 //
+// [Observe] adds gauges for the state of each origin.
+//
 // No attribute holds a path, a query or an error's text, and each has a bounded number of values.
 // This is a module of its own, so that package retry does not depend on OpenTelemetry.
 package otelretry
@@ -40,10 +42,7 @@ const (
 // WithTelemetry records metrics with provider, or the global one if that is nil, and adds events to
 // the span of each request. If Transports are stacked, give it to the innermost.
 func WithTelemetry(provider metric.MeterProvider) retry.CallOption {
-	if provider == nil {
-		provider = otel.GetMeterProvider()
-	}
-	meter := provider.Meter(scope)
+	meter := meterOf(provider)
 	var errs []error
 	counter := func(name, unit, description string) metric.Int64Counter {
 		c, err := meter.Int64Counter(prefix+name, metric.WithUnit(unit), metric.WithDescription(description))
@@ -51,10 +50,11 @@ func WithTelemetry(provider metric.MeterProvider) retry.CallOption {
 		return c
 	}
 	r := &recorder{
-		calls:    counter("calls", "{call}", "Calls that have returned."),
-		attempts: counter("attempts", "{attempt}", "Requests that were sent."),
-		retries:  counter("retries", "{attempt}", "Requests that were sent after a failure."),
-		giveUps:  counter("give_ups", "{call}", "Calls and downloads that ended in a failure."),
+		knownMethods: knownMethods(),
+		calls:        counter("calls", "{call}", "Calls that have returned."),
+		attempts:     counter("attempts", "{attempt}", "Requests that were sent."),
+		retries:      counter("retries", "{attempt}", "Requests that were sent after a failure."),
+		giveUps:      counter("give_ups", "{call}", "Calls and downloads that ended in a failure."),
 	}
 	var err error
 	r.waits, err = meter.Float64Histogram(prefix+"wait.duration", metric.WithUnit("s"), metric.WithDescription("Waits before attempts."),
@@ -65,10 +65,18 @@ func WithTelemetry(provider metric.MeterProvider) retry.CallOption {
 	return retry.WithObserver(r.observe)
 }
 
+func meterOf(provider metric.MeterProvider) metric.Meter {
+	if provider == nil {
+		provider = otel.GetMeterProvider()
+	}
+	return provider.Meter(scope)
+}
+
 type recorder struct {
 	calls, attempts, retries, giveUps metric.Int64Counter
 	waits                             metric.Float64Histogram
 	servers                           servers
+	knownMethods                      []string
 }
 
 func (r *recorder) observe(e retry.Event) {

@@ -70,7 +70,7 @@ func call(ctx context.Context, rt http.RoundTripper, method, url string) retry.D
 func TestTheCountsAreWhatTheServerSaw(t *testing.T) {
 	telemetry, scrape := scraped(t)
 	requests, decisions := map[string]int{}, map[retry.Decision]int{}
-	waited := 2 * time.Second // before the two resumes
+	waited := 4 * time.Second // within the download
 	synctest.Test(t, func(t *testing.T) {
 		routes := http.NewServeMux()
 		routes.Handle("/down", retrytest.Status(503))
@@ -103,17 +103,17 @@ func TestTheCountsAreWhatTheServerSaw(t *testing.T) {
 	})
 
 	page := scrape()
-	require.Equal(t, 3, requests["/cut"])
+	require.Equal(t, 5, requests["/cut"])
 	require.Less(t, requests["/down"], 700)
 	assert.Equal(t, 502, sum(page, "calls_total", ""))
 	assert.Equal(t, requests["/cut"]+requests["/slow"]+requests["/down"], sum(page, "attempts_total", ""))
 	assert.Equal(t, requests["/down"], sum(page, "attempts_total", `http_response_status_code="503"`))
 	assert.Equal(t, 1, sum(page, "attempts_total", `retry_attempt_kind="hedge"`))
-	assert.Equal(t, 2, sum(page, "attempts_total", `retry_attempt_kind="resume"`))
-	assert.Equal(t, requests["/down"]-500+2, sum(page, "retries_total", ""))
+	assert.Equal(t, 3, sum(page, "attempts_total", `retry_attempt_kind="resume"`), "and one retry, after a part that got no further")
+	assert.Equal(t, requests["/down"]-500+4, sum(page, "retries_total", ""))
 	assert.Equal(t, 500, sum(page, "give_ups_total", ""))
 	assert.Equal(t, decisions[retry.OverBudget], sum(page, "give_ups_total", `retry_decision="over_budget"`))
-	assert.InDelta(t, waited.Seconds(), sum(page, "wait_duration_seconds_sum", ""), 0)
+	assert.Equal(t, int(waited.Seconds()), sum(page, "wait_duration_seconds_sum", ""))
 	assert.NotRegexp(t, "secret|/down", page)
 }
 
@@ -178,4 +178,25 @@ func ExampleWithTelemetry() {
 		}
 	}
 	// Output: http.client.retry.retries 1
+}
+
+func TestA200ThatIsCutAndRetriedHasAnErrorType(t *testing.T) {
+	telemetry, scrape := scraped(t)
+	synctest.Test(t, func(t *testing.T) {
+		whole := retrytest.Reply(200, "0123456789")
+		server := retrytest.NewPipeServer(t, retrytest.Cut(4, whole), whole)
+		require.Equal(t, retry.Done, call(t.Context(), retry.New(server.Transport(), telemetry, retry.WithResponseBuffer(100)), "GET", server.URL))
+	})
+	assert.Equal(t, 1, sum(scrape(), "attempts_total", `error_type="connection"`))
+	assert.Equal(t, 2, sum(scrape(), "attempts_total", `http_response_status_code="200"`))
+}
+
+func TestAVariableReplacesTheKnownMethods(t *testing.T) {
+	t.Setenv("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS", "GET, PROPFIND")
+	telemetry, scrape := scraped(t)
+	for _, method := range []string{"PROPFIND", "PUT", "propfind"} {
+		call(t.Context(), retry.New(unreachable{}, telemetry), method, "http://a.test")
+	}
+	assert.Equal(t, 1, sum(scrape(), "calls_total", `http_request_method="PROPFIND"`))
+	assert.Equal(t, 2, sum(scrape(), "calls_total", `http_request_method="_OTHER"`))
 }

@@ -1,5 +1,5 @@
 // Batch makes 500 calls from 20 workers to a server whose rate limit it is not told, and shows
-// the rate that WithPacing finds. Halfway through, the server halves its limit.
+// the Transport's Status while WithPacing finds that. Halfway through, the server halves its limit.
 package main
 
 import (
@@ -24,7 +24,8 @@ func main() {
 	server := httptest.NewServer(api)
 	defer server.Close()
 
-	client := retry.NewClient(retry.WithPacing(), retry.WithRetryRefused())
+	transport := retry.New(nil, retry.WithPacing(), retry.WithRetryRefused())
+	client := &http.Client{Transport: transport}
 
 	var done atomic.Int64
 	var running sync.WaitGroup
@@ -36,7 +37,7 @@ func main() {
 			}
 		})
 	}
-	showProgress(api, &done)
+	showProgress(transport, api, &done)
 	running.Wait()
 }
 
@@ -52,13 +53,14 @@ func post(client *http.Client, url string) {
 }
 
 // showProgress prints a line twice a second, until all calls are done.
-func showProgress(api *limitedAPI, done *atomic.Int64) {
-	var before int64
+func showProgress(transport *retry.Transport, api *limitedAPI, done *atomic.Int64) {
 	for range time.Tick(time.Second / 2) {
-		n, requests := done.Load(), api.requests.Load()
-		fmt.Printf("[%-20s] %3d of %d   sending %3d/s   limit %3.0f/s   %2d refused so far\n",
-			strings.Repeat("#", int(20*n/calls)), n, calls, 2*(requests-before), api.quota.Limit(), api.refused.Load())
-		if before = requests; n == calls {
+		n := done.Load()
+		fmt.Printf("[%-20s] %3d of %d   server's limit %3.0f/s", strings.Repeat("#", int(20*n/calls)), n, calls, api.quota.Limit())
+		for _, origin := range transport.Status() { // there is none until the first 429
+			fmt.Printf("   paced at %3.0f/s   %2d waiting", origin.Rate, origin.Waiting)
+		}
+		if fmt.Println(); n == calls {
 			return
 		}
 	}
@@ -66,8 +68,8 @@ func showProgress(api *limitedAPI, done *atomic.Int64) {
 
 // A limitedAPI refuses what is over its quota, with no hint of what that is.
 type limitedAPI struct {
-	quota             *rate.Limiter
-	requests, refused atomic.Int64
+	quota    *rate.Limiter
+	requests atomic.Int64
 }
 
 func (a *limitedAPI) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
@@ -75,7 +77,6 @@ func (a *limitedAPI) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 		a.quota.SetLimit(a.quota.Limit() / 2)
 	}
 	if !a.quota.Allow() {
-		a.refused.Add(1)
 		w.WriteHeader(http.StatusTooManyRequests)
 	}
 }

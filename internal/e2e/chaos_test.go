@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"log/slog"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -26,6 +27,7 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/balance"
 	"github.com/retry/retry/hints"
 )
 
@@ -61,6 +63,8 @@ func chaosOptions(random *rand.Rand, w *world) []retry.Option {
 		retry.WithPrepare(func(req *http.Request) error { req.Header.Set("Signed", "yes"); return nil }),
 		retry.WithObserver(func(e retry.Event) { retry.Peek(e.Response, 10) }),
 		retry.WithRetryable(hints.Retryable),
+		retry.WithQuotaKey(func(req *http.Request) string { return req.Method }),
+		retry.WithLogger(slog.New(slog.NewTextHandler(io.Discard, nil))),
 	}
 }
 
@@ -158,7 +162,8 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 			}
 		}))
 	}
-	var rt http.RoundTripper = retry.New(w, opts...)
+	inner := retry.New(w, opts...)
+	var rt http.RoundTripper = inner
 	if !plain && random.IntN(4) == 0 {
 		// Only the outer Transport can Seek an upload, and it pays for those retries from its own budget.
 		rt, mostRetries = retry.New(transportFunc(rt.RoundTrip), limits...), mostRetries+chaosTokens
@@ -171,6 +176,7 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	var calls sync.WaitGroup
 	for _, c := range w.calls {
 		calls.Go(func() {
+			defer inner.Status() // beside the calls that are still under way
 			if c.play(t, rt) {
 				mu.Lock()
 				defer mu.Unlock()
@@ -183,6 +189,10 @@ func chaosRound(t *testing.T, random *rand.Rand) (successes int) {
 	w.requireAllClosedOnce(t)
 	assert.Eventually(t, func() bool { return plain || w.attempts.Load() == reported.Load() }, 5*time.Second, time.Millisecond,
 		"observers were told of each attempt once") // a copy that lost may reach the base after its call has ended
+	assert.Eventually(t, func() bool {
+		return !slices.ContainsFunc(inner.Status(), func(s retry.OriginStatus) bool { return s.Waiting != 0 }) &&
+			!slices.ContainsFunc(w.balancer.Status(), func(s balance.AddressStatus) bool { return s.InFlight != 0 })
+	}, 5*time.Second, time.Millisecond, "no call is counted after its end")
 	attempts := 0
 	for _, c := range w.calls {
 		attempts += int(c.attempts.Load())

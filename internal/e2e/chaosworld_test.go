@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"reflect"
 	"strconv"
 	"strings"
 	"sync"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/retry/retry/balance"
 	"github.com/retry/retry/retrytest"
 )
 
@@ -44,6 +46,8 @@ func newFault(random *rand.Rand, size int) fault {
 		instead(retrytest.Reply(503, "busy")), instead(retrytest.Reply(503, noise(100_000))), instead(readThenFails),
 		instead(retrytest.Throttle(429, 5*time.Millisecond)), instead(retrytest.Status(429)),
 		instead(retrytest.Reset()), instead(retrytest.Hang()), retrytest.LoseReply,
+		instead(retrytest.MidUpload(at, retrytest.Reset())),
+		func(work http.Handler) http.Handler { return retrytest.Delay(10*time.Millisecond, work) },
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
 		func(work http.Handler) http.Handler { return retrytest.Cut(at, work) },
 		func(work http.Handler) http.Handler { return retrytest.Stall(at, work) },
@@ -54,7 +58,8 @@ func newFault(random *rand.Rand, size int) fault {
 type world struct {
 	t        *testing.T
 	server   *httptest.Server
-	base     *http.Transport
+	base     http.RoundTripper // a pool, or the balancer over that
+	balancer *balance.Transport
 	dead     bool // every request gets a 503
 	calls    []*chaosCall
 	attempts atomic.Int32
@@ -80,9 +85,13 @@ func newWorld(t *testing.T, random *rand.Rand) *world {
 	}
 	t.Cleanup(w.server.Close)
 	t.Cleanup(w.server.CloseClientConnections)
-	w.base = w.server.Client().Transport.(*http.Transport)
-	w.base.DialContext = w.dial
-	t.Cleanup(w.base.CloseIdleConnections)
+	pool := w.server.Client().Transport.(*http.Transport)
+	pool.DialContext = w.dial
+	addresses := []string{"one", "two", refuses}
+	random.Shuffle(len(addresses), reflect.Swapper(addresses))
+	w.balancer = balance.New(pool, func(context.Context, string) ([]string, error) { return addresses, nil }, w.origins()...)
+	w.base = pick[http.RoundTripper](random, pool, pool, w.balancer)
+	t.Cleanup(w.balancer.CloseIdleConnections)
 	return w
 }
 
@@ -156,7 +165,13 @@ func (w *world) ServeHTTP(rw http.ResponseWriter, r *http.Request) {
 	step.ServeHTTP(rw, r.WithContext(ctx))
 }
 
-func (w *world) dial(ctx context.Context, network, _ string) (net.Conn, error) {
+// refuses is the one address that does not lead to the server.
+const refuses = "refuses:1"
+
+func (w *world) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	if address == refuses {
+		return nil, &net.OpError{Op: "dial", Net: network, Err: syscall.ECONNREFUSED}
+	}
 	conn, err := new(net.Dialer).DialContext(ctx, network, w.server.Listener.Addr().String())
 	w.mu.Lock()
 	defer w.mu.Unlock()

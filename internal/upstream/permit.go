@@ -94,6 +94,9 @@ func (p *Permit) Done(r Result) {
 	}
 	p.lease.Release()
 	p.reportToQuota(r, succeeded)
+	if e := p.endpoint; e != nil {
+		p.pool.tellChanges(e.url, &e.told, func() Status { return e.status(time.Now()) })
+	}
 }
 
 // record tells the attempt's endpoint of r.

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net/url"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -32,6 +33,8 @@ type Config struct {
 	Breaker    bool
 	Hedging    bool
 	HedgeAfter time.Duration // zero to learn it
+
+	OnChange func(_ Condition, began bool, _ Status) // may be nil
 }
 
 // A Group is origins that can each serve the same requests.
@@ -50,6 +53,7 @@ type Pool struct {
 	members   map[origin.Key]*endpoint // of the groups; never changed after New
 	endpoints table[endpoint]          // all others
 	quotas    table[quota]
+	telling   sync.Mutex // keeps the calls of OnChange in order
 
 	// The hashes of quotas that have accepted a call while they had no entry. A hash has one place here.
 	accepted [1024]atomic.Uint64
@@ -61,7 +65,8 @@ type endpoint struct {
 	group   *group
 	health  *health.Member[*endpoint]
 	bucket  bucket
-	waiting atomic.Int64 // calls that Acquire holds back
+	waiting atomic.Int64  // calls that Acquire holds back
+	told    atomic.Uint32 // the Conditions that OnChange knows of
 }
 
 // A group is the endpoints that a call may go to. One that stands alone has a group of its own.

@@ -31,7 +31,8 @@ var seed = maphash.MakeSeed()
 type quota struct {
 	url       *url.URL // only a scheme and a host
 	created   time.Time
-	pausesAll bool // a Retry-After holds every call, and not only the one that got it
+	pausesAll bool          // a Retry-After holds every call, and not only the one that got it
+	told      atomic.Uint32 // the Conditions that OnChange knows of
 
 	mu        sync.Mutex
 	pace      pace
@@ -104,6 +105,7 @@ func (p *Permit) reportToQuota(r Result, succeeded bool) {
 	if q == nil {
 		q = p.pool.openQuota(p.url, p.quotaKey, clock)
 	}
+	defer p.pool.tellChanges(q.url, &q.told, func() Status { return q.addTo(Status{}, config.Pacing, time.Now()) })
 	now := q.lock(clock)
 	defer q.mu.Unlock()
 	if announces {

@@ -105,6 +105,15 @@ func (m *Member[T]) Status() (_ State, load int) {
 	return m.state(), m.load
 }
 
+// LeftOut reports whether m gets only probes, as others can serve. A Poor one must have been so for a while,
+// since a few 404s in a row are common.
+func (m *Member[T]) LeftOut() bool {
+	g := m.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.members) > 1 && (m.state() > Poor || m.strikes >= 2*strikesToPoor && !g.mostArePoor())
+}
+
 // Failing reports whether m's last few attempts have all failed. It takes no lock.
 func (m *Member[T]) Failing() bool { return m.failures.Load() >= failuresToReconnect }
 
