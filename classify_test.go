@@ -114,7 +114,7 @@ func TestAnUnkeyedPostArrivesOnce(t *testing.T) {
 				req := request(t.Context(), "POST", server.URL, strings.NewReader("pay"))
 				req.Header = header
 				assert.Equal(t, retry.NotIdempotent, do(rt, req).outcome())
-				assert.Equal(t, before+1, len(server.Requests()))
+				assert.Len(t, server.Requests(), before+1)
 			}
 		}
 	})

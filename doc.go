@@ -10,8 +10,9 @@
 //   - Never the wrong bytes. A replayed upload and a resumed download are exact, or they fail.
 //   - Bounded retries. However many calls fail, one Transport sends a dead origin about 100 retries,
 //     then about 5 a second; see [Budget]. So share the Transport.
-//   - Free when healthy. A call that succeeds at once allocates nothing and takes no lock, unless
-//     its request body lacks GetBody, or it is a GET whose response has an ETag or a Last-Modified.
+//   - Free when healthy. A call that succeeds at once allocates nothing and takes no lock, unless it is
+//     not idempotent, is a conditional write or a redirect, has a request body with no GetBody, or is a
+//     GET whose response has an ETag or a Last-Modified.
 //
 // The caller gets the last attempt's outcome. A response, even a 503, comes with its body and
 // a nil error, as it would without this package. [Outcome] tells why the call stopped, and [Attempt]
@@ -22,7 +23,7 @@
 //
 // Most programs need no option. For many calls at an unknown rate limit, see [WithPacing]. For an API
 // that takes only POSTs, see [WithRetryRefused]. For a service with several hosts, see [WithReplicas],
-// [WithHedging] and [WithBreaker].
+// [WithHedging] and [WithBreaker]. [Transport.Status] shows what it is doing.
 //
 // Stacked Transports do not multiply attempts: if the innermost gives up, so do the others.
 package retry

@@ -153,7 +153,7 @@ func TestADownloadIsNeverSpliced(t *testing.T) {
 				assert.Equal(t, content[:4], r.body)
 				assert.Regexp(t, `^unexpected EOF|^stream error`, r.readErr, "the original error")
 				require.ErrorContains(t, r.readErr, tc.why)
-				assert.EqualValues(t, tc.requests, len(server.Requests()))
+				assert.Len(t, server.Requests(), tc.requests)
 				if last := seen[len(seen)-1]; last.Decision == retry.Final {
 					require.ErrorContains(t, last.Err, tc.why)
 				}
@@ -269,9 +269,9 @@ func TestAResumeEndsAtOnce(t *testing.T) {
 				eachProtocol(t, func(t *testing.T, p protocol) {
 					server := serve(t, p, steps...)
 					interrupt(t, server.base, server.URL, func() {
-						assert.Eventually(t, func() bool { return int(len(server.Requests())) == len(steps) }, time.Minute, time.Millisecond)
+						assert.Eventually(t, func() bool { return len(server.Requests()) == len(steps) }, time.Minute, time.Millisecond)
 					})
-					assert.EqualValues(t, len(steps), len(server.Requests()))
+					assert.Len(t, server.Requests(), len(steps))
 				})
 			})
 		}

@@ -125,7 +125,7 @@ type cutReporter struct {
 
 func (b *cutReporter) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	if err != nil && err != io.EOF && b.ctx.Err() == nil && Retryable(nil, nil, err) { //nolint:errorlint // only a bare EOF is a clean end
+	if err != nil && err != io.EOF && b.ctx.Err() == nil && Retryable(nil, nil, err) {
 		b.permit.Done(upstream.Result{Class: health.Cut})
 		b.permit = upstream.Permit{}
 	}

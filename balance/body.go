@@ -31,7 +31,7 @@ type responseBody struct {
 
 func (b *responseBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
-	failed := err != nil && err != io.EOF && !b.over.Swap(true) //nolint:errorlint // only a bare EOF is a clean end
+	failed := err != nil && err != io.EOF && !b.over.Swap(true)
 	if failed && b.attempt.req.Context().Err() == nil && neterr.KindOf(err) != neterr.Final {
 		now := time.Now()
 		b.attempt.to.health.Record(health.Cut, now, now)

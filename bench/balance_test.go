@@ -31,7 +31,7 @@ func fleetFigures(t *testing.T) {
 	}
 	scores := table{{"", "Better", "Worse", "Worst loss", "Calls failed ÷ the baseline's"}}
 	score := func(name string, client stormtest.FleetClient) {
-		s := stormtest.ScoreFleets(t, 1000, 280, client, overRoundRobin())
+		s := stormtest.ScoreFleets(t, firstSeed, 280, client, overRoundRobin())
 		scores.add(name, fmt.Sprintf("%.0f%%", 100*s.Better), fmt.Sprintf("%.1f%%", 100*s.Worse), fmt.Sprintf("%.1f points", s.WorstLoss), fmt.Sprintf("%.2f", s.FailedRatio))
 	}
 	score("WithReplicas", asReplicas())

@@ -3,7 +3,6 @@ package bench
 import (
 	"flag"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -15,10 +14,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
 
-	"github.com/retry/retry"
 	"github.com/retry/retry/internal/stormtest"
 )
 
@@ -30,7 +26,6 @@ func TestFigures(t *testing.T) {
 	}
 	t.Run("cost", costFigures)
 	t.Run("memory", memoryFigures)
-	t.Run("transfers", transferFigures)
 	t.Run("outbox", outboxFigures)
 	t.Run("storms", stormFigures)
 	t.Run("jitter", jitterFigures)
@@ -41,7 +36,6 @@ func TestFigures(t *testing.T) {
 	t.Run("deploy", deployFigures)
 	t.Run("balance cost", balanceCostFigures)
 	t.Run("host cost", hostCostFigures)
-	t.Run("nginx", nginxFigures)
 }
 
 // A table is Markdown. Its first row is the heading.
@@ -120,7 +114,7 @@ func costFigures(t *testing.T) {
 		}
 		require.Zero(t, results[0].AllocsPerOp(), "the base must cost no allocation")
 		costs.add(w.name, slices.Concat([]string{fmt.Sprintf("%.0f ns", ns[0])}, cells, []string{versusBestPeer(added)})...)
-		if i < 3 {
+		if i < 2 {
 			headline.add(w.name, brief...)
 		}
 	}
@@ -157,26 +151,6 @@ func memoryFigures(t *testing.T) {
 	publish(t, "docs/benchmarks.md", "waiting", memory.String())
 }
 
-func transferFigures(t *testing.T) {
-	speeds := table{{"Throughput ÷ that of net/http alone", "HTTP/1.1", "HTTP/2 with TLS"}}
-	for _, transfer := range transfers {
-		var cells []string
-		for _, http2 := range []bool{false, true} {
-			result := measure(t, "151x", func(b *testing.B) { throughput(b, http2, transfer.setUp) })
-			cells = append(cells, fmt.Sprintf("%.3f", result.Extra["of-bare"]))
-		}
-		speeds.add(transfer.name, cells...)
-	}
-	publish(t, "docs/benchmarks.md", "throughput", speeds.String())
-
-	sizes := table{{"File, sent twice", "Allocated by client and server"}}
-	for _, size := range []int64{transferSize, 10 * transferSize} {
-		result := measure(t, "10x", func(b *testing.B) { upload(b, ours, size, true) })
-		sizes.add(fmt.Sprintf("%d MiB", size>>20), fmt.Sprintf("%d KiB", result.AllocedBytesPerOp()>>10))
-	}
-	publish(t, "docs/benchmarks.md", "replay", sizes.String())
-}
-
 func outboxFigures(t *testing.T) {
 	single := measure(t, "60x", BenchmarkEnqueueBesideBbolt).Extra
 	backlog, keys := measure(t, "20x", BenchmarkBacklog).Extra, measure(t, "20x", BenchmarkKeys).Extra
@@ -197,31 +171,31 @@ func outcome(r stormtest.Result) string {
 	return fmt.Sprintf("%.1f%% at %.2f×", 100*r.Success, r.Load)
 }
 
+// shownStorms are those in which the libraries differ. The tests hold this one to the others too.
+var shownStorms = []string{
+	"dead", "dead, 1 call/s", "blip", "flaky", "overload", "fan-out", "down for 3 s, 100 calls/s", "60% fail, 1,000 calls/s",
+}
+
 func stormFigures(t *testing.T) {
 	libraries := append(slices.Clone(retriers), failsafeWithBudget)
 	var standard, headline table
-	standard.add("Scenario", names(libraries)...)
+	standard.add("Server", names(libraries)...)
 	headline.add("Calls that succeed, and requests sent for each call", names(retriers)...)
-	for _, s := range stormtest.Standard {
+	for _, s := range slices.Concat(stormtest.Standard, stormtest.Varied) {
 		var cells, inWords []string
 		for _, l := range libraries {
 			r := s.Run(t, l.withUsualDelays)
 			cells, inWords = append(cells, outcome(r)), append(inWords, fmt.Sprintf("%.1f%%, %.2f", 100*r.Success, r.Load))
 		}
-		standard.add(s.Name, cells...)
+		if slices.Contains(shownStorms, s.Name) {
+			standard.add(s.Name, cells...)
+		}
 		if title := map[string]string{"dead": "a dead server", "blip": "a one-second outage", "flaky": "20% of requests fail"}[s.Name]; title != "" {
 			headline.add(title, inWords[:len(retriers)]...)
 		}
 	}
 	publish(t, "docs/benchmarks.md", "storms", standard.String())
 	publish(t, "README.md", "storms", headline.String())
-
-	varied := table{{"Server and traffic", "default", "`WithoutBudget`"}}
-	for _, s := range stormtest.Varied {
-		unbounded := s.Run(t, func(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithoutBudget()) })
-		varied.add(s.Name, outcome(s.Run(t, ours.withUsualDelays)), outcome(unbounded))
-	}
-	publish(t, "docs/benchmarks.md", "varied", varied.String())
 
 	c := newChart(t, "1,000 calls a second to a server that is down from 5 s to 15 s", "seconds", "requests a second at the server")
 	for _, l := range libraries {
@@ -234,26 +208,10 @@ func stormFigures(t *testing.T) {
 }
 
 func jitterFigures(t *testing.T) {
-	results := table{{"Strategy", "Writes", "Brooker's", "Time, ms", "Brooker's"}}
-	work := newChart(t, "Writes until every client is done", "clients", "writes")
-	duration := newChart(t, "Time until every client is done", "clients", "seconds")
+	results := table{{"Strategy", "Writes", "Time"}}
 	for _, s := range strategies {
 		writes, ms := s.contend(100, 2000)
-		published := func(v float64) string { return strings.TrimPrefix(fmt.Sprintf("%.0f", v), "0") }
-		results.add(s.name, published(writes), published(s.writes), published(ms), published(s.ms))
-
-		var allWrites, allSeconds plotter.XYs
-		for n := 10; n <= 190; n += 10 {
-			writes, ms := s.contend(n, 200)
-			allWrites, allSeconds = append(allWrites, plotter.XY{X: float64(n), Y: writes}), append(allSeconds, plotter.XY{X: float64(n), Y: ms / 1000})
-		}
-		work.line(s.name, allWrites)
-		duration.line(s.name, allSeconds)
+		results.add(s.name, fmt.Sprintf("%.0f", writes), fmt.Sprintf("%.1f s", ms/1000))
 	}
 	publish(t, "docs/benchmarks.md", "contention", results.String())
-	work.Y.Min, work.Y.Tick.Marker = 0, ticksEvery(1000)
-	work.X.Tick.Marker, duration.X.Tick.Marker = ticksEvery(20), ticksEvery(20)
-	work.save("jitter-work")
-	duration.Y.Scale, duration.Y.Tick.Marker, duration.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 1000
-	duration.save("jitter-time")
 }

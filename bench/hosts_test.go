@@ -3,9 +3,7 @@ package bench
 import (
 	"fmt"
 	"io"
-	"math"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -15,8 +13,6 @@ import (
 	"github.com/failsafe-go/failsafe-go/circuitbreaker"
 	"github.com/failsafe-go/failsafe-go/failsafehttp"
 	"github.com/failsafe-go/failsafe-go/hedgepolicy"
-	"gonum.org/v1/plot"
-	"gonum.org/v1/plot/plotter"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/stormtest"
@@ -89,29 +85,6 @@ func hostFigures(t *testing.T) {
 		oursWith("retry"), oursWith("retry, WithBreaker", retry.WithBreaker()),
 		failsafeWith("failsafe-go, breaker", failsafeBreaker), failsafeWith("failsafe-go, throttler", failsafeThrottler),
 	}, func(r stormtest.Result) string { return outcome(r) + ", " + latency(r.Latency(0.9)) }))
-
-	replicas := retry.WithReplicas(stormtest.Replicas...)
-	publish(t, "docs/benchmarks.md", "replicas", compare(t, append(slices.Clone(stormtest.BadReplicas), stormtest.DeadReplicas), []setup{
-		oursWith("WithReplicas", replicas), oursWith("and WithHedging", replicas, retry.WithHedging()),
-		{"failsafe-go, hedge and breaker, over round robin", func(base http.RoundTripper) http.RoundTripper {
-			return failsafeWith("", failsafeBreaker, failsafeHedge).wrap(stormtest.RoundRobin(base, stormtest.Replicas))
-		}},
-	}, func(r stormtest.Result) string {
-		return fmt.Sprintf("%.2f%% at %.3f×, %s", 100*r.Success, r.Load, latency(r.Latency(0.999)))
-	}))
-
-	c := newChart(t, "A server that takes about 10 ms, but 1 s for 2% of requests", "percentile of calls", "milliseconds")
-	for _, s := range hedgers {
-		r := stormtest.Stragglers.Run(t, s.wrap)
-		var points plotter.XYs
-		for nines := 0.3; nines <= 3.5; nines += 0.02 {
-			points = append(points, plotter.XY{X: nines, Y: r.Latency(1-math.Pow(10, -nines)).Seconds() * 1000})
-		}
-		c.line(s.name, points)
-	}
-	c.X.Tick.Marker = plot.ConstantTicks{{Value: 0.3, Label: "50"}, {Value: 1, Label: "90"}, {Value: 2, Label: "99"}, {Value: 3, Label: "99.9"}}
-	c.Y.Scale, c.Y.Tick.Marker, c.Y.Min, c.Y.Max = plot.LogScale{}, plot.LogTicks{Prec: -1}, 5, 2000
-	c.save("latency")
 }
 
 func (s setup) library() library {

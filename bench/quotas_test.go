@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"os/exec"
-	"regexp"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,7 +13,6 @@ import (
 	"github.com/aws/smithy-go"
 	"github.com/aws/smithy-go/middleware"
 	"github.com/hashicorp/go-retryablehttp"
-	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/stormtest"
@@ -98,31 +93,4 @@ func quotaFigures(t *testing.T) {
 	}
 	add("retry, WithPacing, if the quota is announced", stormtest.ScoreJobs(t, stormtest.DrawAnnouncedJob, firstSeed, 280, quotaClients[1].wrap))
 	publish(t, "docs/benchmarks.md", "quotas", scores.String())
-
-	const title = "50 workers, and a limit of 100 a second that is 20 in the second minute"
-	requests, refusals := newChart(t, title, "seconds", "requests a second"), newChart(t, title, "seconds", "429s a second")
-	for _, c := range quotaClients {
-		arrivals := stormtest.Changing.Run(t, c.wrap).Arrivals
-		requests.line(c.name, perSecond(arrivals, 3*time.Minute, 3*time.Second))
-		arrivals = slices.DeleteFunc(arrivals, func(a stormtest.Arrival) bool { return a.Status == http.StatusOK })
-		refusals.line(c.name, perSecond(arrivals, 3*time.Minute, 3*time.Second))
-	}
-	requests.Y.Max, refusals.Y.Max = 180, 60
-	for name, c := range map[string]*chart{"quota-requests": requests, "quota-refusals": refusals} {
-		c.X.Min, c.Y.Min, c.X.Tick.Marker, c.Y.Tick.Marker = 0, 0, ticksEvery(30), ticksEvery(20)
-		c.Legend.XOffs = 200
-		c.save(name)
-	}
-}
-
-// nginxFigures needs nginx on PATH.
-func nginxFigures(t *testing.T) {
-	out, err := exec.Command("go", "test", "-C", "../interop", "-run=^$", "-bench=LimitReq", "-benchtime=1x").CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	results := table{{"Client", "Calls that succeeded, of 2,000", "Load", "Time"}}
-	for _, row := range regexp.MustCompile(`\| (.*) \|`).FindAllStringSubmatch(string(out), -1) {
-		results = append(results, strings.Split(row[1], " | "))
-	}
-	require.Len(t, results, 5)
-	publish(t, "docs/benchmarks.md", "nginx", results.String())
 }

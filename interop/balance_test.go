@@ -121,7 +121,9 @@ func startPods(t *testing.T, n int, handle func(pod int, w http.ResponseWriter, 
 const service = "https://example.com" // what httptest's certificate is for; no test looks it up
 
 func TestBalanceKeepsItsBasesProtocolButNotItsConnections(t *testing.T) {
-	pods, resolve := startPods(t, 3, func(pod int, w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, pod, req.ProtoMajor, ";") })
+	pods, resolve := startPods(t, 3, func(pod int, w http.ResponseWriter, req *http.Request) {
+		_, _ = fmt.Fprint(w, pod, req.ProtoMajor, ";")
+	})
 	roots := pods[0].Client().Transport.(*http.Transport).TLSClientConfig.RootCAs
 	for name, tc := range map[string]struct {
 		setUp func(*http.Transport)

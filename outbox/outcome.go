@@ -73,6 +73,7 @@ func (r *rules) apply(st state, o outcome, othersAccepted bool) state {
 		st.deniedSince = cmp.Or(st.deniedSince, o.at)
 	case rejected, failed, throttled:
 		st.deniedSince = time.Time{}
+	case offline: // which says nothing of a denial
 	}
 	st.lastStatus, st.lastError, st.lastBody = o.status, o.err, o.body
 

@@ -7,18 +7,6 @@ import (
 
 const refusalTakes, serviceTakes = 20 * ms, 100 * ms
 
-// Changing is a job whose limit of 100 requests a second is only 20 in the second minute.
-var Changing = Scenario{Calls: 13_200, Workers: 50, Server: func() Server {
-	var b bucket
-	return func(r Request) Answer {
-		rate := 100.0
-		if r.At/time.Minute == 1 {
-			rate = 20
-		}
-		return admit(b.take(r.At, rate, 20), serviceTakes, 0)
-	}
-}}
-
 func admit(ok bool, takes, retryAfter time.Duration) Answer {
 	if ok {
 		return Answer{Status: http.StatusOK, Takes: takes}

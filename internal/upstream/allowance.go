@@ -54,9 +54,9 @@ func (a *allowance) take(lastTurn, now time.Duration) int64 {
 		a.overdrafts++
 	}
 	if a.period > 0 && now >= a.reset {
-		periods := (now-a.reset)/a.period + 1
-		a.last = min(a.last+a.gain*min(int64(periods), a.size/a.gain), a.sent+a.size)
-		a.reset += periods * a.period
+		periods := int64((now-a.reset)/a.period) + 1
+		a.last = min(a.last+a.gain*min(periods, a.size/a.gain), a.sent+a.size)
+		a.reset += time.Duration(periods) * a.period
 	}
 	a.sent++
 	a.spent = a.period > 0 && a.sent >= a.last

@@ -97,8 +97,8 @@ func (r *Request) Tried(permit *Permit, permanent bool) {
 		return
 	}
 	// The slice is copied, since an Acquire for a hedged copy may still be reading it.
-	others := slices.DeleteFunc(slices.Clone(r.tried), func(t tried) bool { return t.endpoint == permit.endpoint })
-	r.tried = append(others, tried{permit.endpoint, permanent})
+	r.tried = slices.DeleteFunc(slices.Clone(r.tried), func(t tried) bool { return t.endpoint == permit.endpoint })
+	r.tried = append(r.tried, tried{permit.endpoint, permanent})
 }
 
 // ForgetTried makes every member untried again.
