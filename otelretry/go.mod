@@ -7,7 +7,7 @@ replace github.com/retry/retry => ../
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/retry/retry v0.0.0-20261226093814-b29351d8deb8
+	github.com/retry/retry v0.0.0-20261229124830-91e79a30cd5c
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.70.0
