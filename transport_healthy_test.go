@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"runtime"
+	"runtime/debug"
 	"runtime/pprof"
 	"sync/atomic"
 	"testing"
@@ -76,7 +77,11 @@ func TestAHealthyCallAllocatesNothing(t *testing.T) {
 func TestHealthyCallsShareNoLock(t *testing.T) {
 	defer runtime.SetMutexProfileFraction(runtime.SetMutexProfileFraction(1))
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(4))
+	// A sync.Pool locks once to set itself up, and again after each collection. So there is no
+	// collection, and the first call runs alone.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
 	for _, call := range healthyCalls(t.Context()) {
+		call.run()
 		crowd(8, func() {
 			for range 20_000 {
 				call.run()
