@@ -152,12 +152,13 @@ func TestWhatNeverReachedAnOriginSaysNothingOfIt(t *testing.T) {
 	}
 }
 
+// All the calls choose a before it fails, and all have had their turn before it is due for a probe.
 func TestTheEndpointIsCheckedAgainAfterTheLimiter(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		base := newFake(hosts{"a": refuses}.step)
-		rt := retry.New(base, failover, retry.WithMaxAttempts(1), onePer(10*time.Millisecond))
-		crowd(200, func() { get(t.Context(), rt, hostA) })
-		assert.Equal(t, 1, strings.Count(base.visited(), "a"))
-		assert.InDelta(t, 2, time.Since(base.start).Seconds(), 0.02, "each call had one turn at the limiter")
+		base := newFake(hosts{"a": after(100*time.Microsecond, refuses)}.step)
+		rt := retry.New(base, failover, retry.WithMaxAttempts(1), onePer(time.Millisecond))
+		crowd(90, func() { get(t.Context(), rt, hostA) })
+		assert.Equal(t, "a"+strings.Repeat("b", 89), base.visited())
+		assert.InDelta(t, 0.089, time.Since(base.start).Seconds(), 0.0005, "each call had one turn at the limiter")
 	})
 }
