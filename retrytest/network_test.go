@@ -112,6 +112,18 @@ func TestAnUploadIsRefusedOrResetMidway(t *testing.T) {
 	})
 }
 
+func TestAnAnswerBeforeTheEndOfAnUploadClosesItsConnection(t *testing.T) {
+	network := &retrytest.Network{KeepAlives: true}
+	network.Serve(t, api, retrytest.MidUpload(1, retrytest.Status(503)), retrytest.MidUpload(1, echo))
+	client := &http.Client{Transport: network.Transport()}
+	for _, closes := range []bool{true, false} {
+		resp, err := client.Post(api, "text/plain", strings.NewReader("payload"))
+		require.NoError(t, err)
+		require.NoError(t, resp.Body.Close())
+		assert.Equal(t, closes, resp.Close, resp.Status)
+	}
+}
+
 func TestTenCallsEachMeetOne503(t *testing.T) {
 	onEveryNetwork(t, func(t *testing.T, network *retrytest.Network) {
 		server := network.Serve(t, api, retrytest.PerCall(nil, retrytest.Status(503), echo))

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"runtime/debug"
 	"slices"
+	"sync/atomic"
 	"testing/iotest"
 	"time"
 )
@@ -73,6 +74,10 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	var body []byte
 	var err error
 	if early, ok := step.(midUpload); ok {
+		if r.ProtoMajor == 1 && r.ContentLength != 0 {
+			e.upload = &upload{ReadCloser: r.Body}
+			r.Body = e.upload
+		}
 		body, err = io.ReadAll(io.LimitReader(r.Body, early.n))
 		step = midUpload{0, early.h}
 	} else {
@@ -92,12 +97,27 @@ func readBody(r *http.Request) ([]byte, error) {
 	return body, err
 }
 
+// An upload is an HTTP/1.1 request's body that a step may leave unread.
+type upload struct {
+	io.ReadCloser
+	ended atomic.Bool
+}
+
+func (u *upload) Read(p []byte) (int, error) {
+	n, err := u.ReadCloser.Read(p)
+	if err == io.EOF {
+		u.ended.Store(true)
+	}
+	return n, err
+}
+
 // An exchange is the ResponseWriter of a server's nth request. It records the status.
 type exchange struct {
 	http.ResponseWriter
 	server *Server
 	n      int
-	over   bool // it has been answered, or its connection taken over
+	over   bool    // it has been answered, or its connection taken over
+	upload *upload // nil unless the step may answer early
 }
 
 func (e *exchange) record(edit func(*Request)) {
@@ -110,6 +130,10 @@ func (e *exchange) answered(status int) {
 	if !e.over && (status >= http.StatusOK || status == http.StatusSwitchingProtocols) {
 		e.over = true
 		e.record(func(r *Request) { r.Status = status })
+		// net/http would read the rest after the step, and that read can collide with the connection's next request.
+		if e.upload != nil && !e.upload.ended.Load() && status != http.StatusSwitchingProtocols {
+			e.Header().Set("Connection", "close")
+		}
 	}
 }
 
