@@ -34,11 +34,13 @@ type keyQueue struct {
 	entries []*entry
 	passed  int  // so many at the front are denied, and the one after them is tried next
 	busy    bool // one has a job
-	misses  int  // since its last delivery
+
+	misses     int   // since its last delivery, but for lost races for a rate limit
+	lastMissed int64 // the number of the last job that missed
 
 	// Its origin ranks it by these.
-	due, deadline                                   time.Time
-	waitPlace, turnPlace, promisePlace, expiryPlace int
+	due, deadline                                  time.Time
+	waitPlace, turnPlace, likelyPlace, expiryPlace int
 }
 
 func (q *keyQueue) current() *entry { return q.entries[q.passed] }

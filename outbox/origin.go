@@ -133,9 +133,14 @@ func (o *origin) delivered(j job, now time.Time) {
 func (o *origin) missed(j job, out outcome, st state, now time.Time) {
 	q := j.queue
 	o.missing.missed(j, out, o.missing.misses < len(o.keys) && o.good.inTurn.First() == nil, now)
-	if q.misses++; q.misses == 1 {
+	if q.misses == 0 {
 		o.good.missed(j, out, true, now)
 	}
+	// To lose a race for a rate limit, while others are accepted, must not put a key behind bad ones.
+	if q.misses == 0 || out.kind != throttled || o.lastAccepted < q.lastMissed {
+		q.misses++
+	}
+	q.lastMissed = j.number
 	i, isPending := q.find(j.id)
 	if !isPending { // the gaps between messages that die take at most a quarter of the TTL
 		most := o.ttl / 4 / time.Duration(o.pending+1)

@@ -34,7 +34,7 @@ type pace struct {
 func newPace() pace {
 	return pace{
 		inTurn: ranking.Ranking[keyQueue]{Before: dueFirst, Place: func(q *keyQueue) *int { return &q.turnPlace }},
-		likely: ranking.Ranking[keyQueue]{Before: likelyFirst, Place: func(q *keyQueue) *int { return &q.promisePlace }},
+		likely: ranking.Ranking[keyQueue]{Before: likelyFirst, Place: func(q *keyQueue) *int { return &q.likelyPlace }},
 	}
 }
 

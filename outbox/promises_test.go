@@ -119,3 +119,16 @@ func TestPromisesHoldForDrawnReceivers(t *testing.T) {
 		})
 	}
 }
+
+// Good keys miss often while they race for a rate limit, and more often than bad keys that wait a minute.
+func TestLosingRacesForARateLimitPutsNoKeyBehindBadOnes(t *testing.T) {
+	r := receiver{good: 30, bad: 60, each: 3, limit: 0.5, retryAfter: []string{"Retry-After", "2"}, badAnswer: toItself, restartEvery: 48 * time.Hour}
+	for run := range 5 { // the order of tries differs from run to run
+		bubble(t, fmt.Sprint(run), func(t *testing.T) {
+			arrivals, _ := r.play(t)
+			accepted := slices.DeleteFunc(arrivals, func(a arrival) bool { return a.code != 200 })
+			require.Len(t, accepted, r.good*r.each)
+			assert.Less(t, accepted[len(accepted)-1].at, time.Hour)
+		})
+	}
+}
