@@ -107,7 +107,17 @@ func TestAServerThatRefusesEveryStreamGetsEightRequests(t *testing.T) {
 // A breakableConn fails every Write once it is broken, and takes no byte.
 type breakableConn struct {
 	net.Conn
-	broken *atomic.Bool
+	broken   *atomic.Bool
+	testDone <-chan struct{}
+}
+
+// Read holds back its error. If that reached net/http before Write's, the proof that nothing was written would be lost.
+func (c breakableConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if err != nil {
+		<-c.testDone
+	}
+	return n, err
 }
 
 func (c breakableConn) Write(p []byte) (int, error) {
@@ -121,7 +131,7 @@ func TestAPlainPostOfWhichNothingWasWrittenIsResent(t *testing.T) {
 	server, broken := serve(t, http1, hashOfBody), new(atomic.Bool)
 	server.base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		return breakableConn{conn, broken}, err
+		return breakableConn{conn, broken, t.Context().Done()}, err
 	}
 	rt := retry.New(server.base)
 	get(t.Context(), rt, server.URL).requireOK(t, 1)

@@ -62,6 +62,7 @@ func Send(base http.RoundTripper, req *http.Request) (*http.Response, error) {
 }
 
 // didNothing reports whether err is one after which net/http would have resent, with good reason.
+// It misses a write that failed at once if the connection's read error came first, as net/http then drops the proof.
 func (t *Trace) didNothing(err error) bool {
 	nothingWritten := t.headers.Load() == 0 && neterr.KindOf(err) != neterr.Final || neterr.IsNothingWritten(err)
 	return err != nil && (neterr.IsStreamUnprocessed(err) || t.reusedConn.Load() && nothingWritten)
