@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/upstream/health"
 )
 
@@ -99,13 +100,11 @@ func (s *service) withPorts(found []string) (hostPorts []string) {
 			host = strings.Trim(text, "[]")
 		}
 		if host != "" {
-			hostPorts = append(hostPorts, net.JoinHostPort(host, cmp.Or(port, s.origin.Port(), defaultPorts[s.origin.Scheme])))
+			hostPorts = append(hostPorts, net.JoinHostPort(host, cmp.Or(port, origin.Port(s.origin))))
 		}
 	}
 	return hostPorts
 }
-
-var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
 // replace makes hostPorts the list. An address that stays keeps its health and its connections.
 func (s *service) replace(hostPorts []string) {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -18,20 +17,15 @@ import (
 	"strings"
 
 	"github.com/retry/retry/internal/idemkey"
+	urls "github.com/retry/retry/internal/origin"
 )
 
 // An originID stands for a scheme, a host and an effective port.
 type originID [16]byte
 
 func originOf(u *url.URL) originID {
-	sum := sha256.Sum256([]byte(u.Scheme + "://" + hostPort(u)))
+	sum := sha256.Sum256([]byte(u.Scheme + "://" + urls.HostPort(u)))
 	return originID(sum[:len(originID{})])
-}
-
-var defaultPorts = map[string]string{"http": "80", "https": "443"}
-
-func hostPort(u *url.URL) string {
-	return net.JoinHostPort(strings.ToLower(u.Hostname()), cmp.Or(u.Port(), defaultPorts[u.Scheme]))
 }
 
 // capture checks req and returns it as a record of at most limit bytes. Its errors quote neither the
@@ -84,7 +78,7 @@ func sendable(req *http.Request) (*url.URL, error) {
 	switch {
 	case req.URL.User != nil:
 		return nil, errors.New("its URL has userinfo: " + useTransport)
-	case err != nil || defaultPorts[target.Scheme] == "" || target.Hostname() == "" ||
+	case err != nil || target.Scheme != "http" && target.Scheme != "https" || target.Hostname() == "" ||
 		target.Host != req.URL.Host || req.URL.Opaque != "":
 		return nil, errors.New("its URL is not of the form http://host/path or https://host/path")
 	case target.RequestURI() != req.URL.RequestURI():

@@ -17,6 +17,7 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/idemkey"
 	"github.com/retry/retry/internal/neterr"
+	urls "github.com/retry/retry/internal/origin"
 )
 
 // A sender makes attempts, and says what came of them.
@@ -44,7 +45,7 @@ func (s *sender) send(ctx context.Context, m Message, then func(outcome, *http.R
 			err = wrapped.Err // the URL may hold a secret
 		}
 		// The policy must not take the timeout for a cancellation.
-		o.kind, o.unanswered = s.judgeError(req.WithContext(ctx), err, conn.progress(hostPort(req.URL)))
+		o.kind, o.unanswered = s.judgeError(req.WithContext(ctx), err, conn.progress(urls.HostPort(req.URL)))
 		o.err, o.timedOut = describeError(err, o.kind), neterr.IsTimeout(err)
 		return then(o, nil, err)
 	}

@@ -57,8 +57,7 @@ func (n *Network) Serve(t testing.TB, baseURL string, steps ...http.Handler) *Se
 	}
 	base.Host = cmp.Or(base.Host, s.address)
 	s.URL = strings.TrimSuffix(base.String(), "/")
-	port := cmp.Or(base.Port(), map[bool]string{false: "80", true: "443"}[s.secure])
-	if _, taken := n.servers.LoadOrStore(net.JoinHostPort(strings.ToLower(base.Hostname()), port), s); taken {
+	if _, taken := n.servers.LoadOrStore(origin.HostPort(base), s); taken {
 		t.Fatalf("retrytest: the network already has a server at %s", base.Host)
 	}
 	return s
