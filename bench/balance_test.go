@@ -19,25 +19,15 @@ import (
 )
 
 func fleetFigures(t *testing.T) {
-	overRoundRobin := func(opts ...retry.Option) stormtest.FleetClient {
-		return func(base http.RoundTripper, origins []string) http.RoundTripper {
-			return retry.New(stormtest.RoundRobin(base, origins), opts...)
-		}
-	}
-	asReplicas := func(opts ...retry.Option) stormtest.FleetClient {
-		return func(base http.RoundTripper, origins []string) http.RoundTripper {
-			return retry.New(base, append(opts, retry.WithReplicas(origins...))...)
-		}
-	}
 	scores := table{{"", "Better", "Worse", "Worst loss", "Calls failed ÷ the baseline's"}}
 	score := func(name string, client stormtest.FleetClient) {
-		s := stormtest.ScoreFleets(t, firstSeed, 280, client, overRoundRobin())
+		s := stormtest.ScoreFleets(t, firstSeed, 280, client, stormtest.OverRoundRobin())
 		scores.add(name, fmt.Sprintf("%.0f%%", 100*s.Better), fmt.Sprintf("%.1f%%", 100*s.Worse), fmt.Sprintf("%.1f points", s.WorstLoss), fmt.Sprintf("%.2f", s.FailedRatio))
 	}
-	score("WithReplicas", asReplicas())
-	score("WithHedging", overRoundRobin(retry.WithHedging()))
-	score("WithBreaker", overRoundRobin(retry.WithBreaker()))
-	score("all three", asReplicas(retry.WithHedging(), retry.WithBreaker()))
+	score("WithReplicas", stormtest.AsReplicas())
+	score("WithHedging", stormtest.OverRoundRobin(retry.WithHedging()))
+	score("WithBreaker", stormtest.OverRoundRobin(retry.WithBreaker()))
+	score("all three", stormtest.AsReplicas(retry.WithHedging(), retry.WithBreaker()))
 	publish(t, "docs/benchmarks.md", "fleets", scores.String())
 }
 

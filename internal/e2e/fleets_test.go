@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"net/http"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,18 +9,6 @@ import (
 	"github.com/retry/retry/internal/stormtest"
 )
 
-func overRoundRobin(opts ...retry.Option) stormtest.FleetClient {
-	return func(base http.RoundTripper, origins []string) http.RoundTripper {
-		return retry.New(stormtest.RoundRobin(base, origins), opts...)
-	}
-}
-
-func asReplicas(opts ...retry.Option) stormtest.FleetClient {
-	return func(base http.RoundTripper, origins []string) http.RoundTripper {
-		return retry.New(base, append(opts, retry.WithReplicas(origins...))...)
-	}
-}
-
 // Turning an option on is seldom worse than leaving it off, and never by much.
 // Most calls that fail here do so while every member is ill, so no choice could save them.
 func TestDrawnFleets(t *testing.T) {
@@ -29,13 +16,13 @@ func TestDrawnFleets(t *testing.T) {
 		client           stormtest.FleetClient
 		better, failures float64
 	}{
-		"replicas":  {asReplicas(), 0.15, 0.9},
-		"hedging":   {overRoundRobin(retry.WithHedging()), 0.1, 1},
-		"breaker":   {overRoundRobin(retry.WithBreaker()), 0, 1.05},
-		"all three": {asReplicas(retry.WithHedging(), retry.WithBreaker()), 0.15, 0.9},
+		"replicas":  {stormtest.AsReplicas(), 0.15, 0.9},
+		"hedging":   {stormtest.OverRoundRobin(retry.WithHedging()), 0.1, 1},
+		"breaker":   {stormtest.OverRoundRobin(retry.WithBreaker()), 0, 1.05},
+		"all three": {stormtest.AsReplicas(retry.WithHedging(), retry.WithBreaker()), 0.15, 0.9},
 	} {
 		t.Run(name, func(t *testing.T) {
-			got := stormtest.ScoreFleets(t, 0, 40, tc.client, overRoundRobin())
+			got := stormtest.ScoreFleets(t, 0, 40, tc.client, stormtest.OverRoundRobin())
 			t.Logf("%+.3f", got)
 			assert.GreaterOrEqual(t, got.Better, tc.better)
 			assert.LessOrEqual(t, got.Worse, 0.051)

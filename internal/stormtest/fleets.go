@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/retry/retry"
 )
 
 // A Fleet is replicas, some of which fall ill for a while. Like jobs, fleets are drawn at random.
@@ -70,11 +72,7 @@ func DrawFleet(seed uint64) Fleet {
 	return f
 }
 
-// RoundRobin sends each request to the next of origins.
-func RoundRobin(base http.RoundTripper, origins []string) http.RoundTripper {
-	return &roundRobin{base: base, origins: origins}
-}
-
+// A roundRobin sends each request to the next of origins.
 type roundRobin struct {
 	base    http.RoundTripper
 	origins []string
@@ -96,6 +94,20 @@ type FleetScore struct {
 
 // A FleetClient returns the transport for a fleet's origins.
 type FleetClient func(base http.RoundTripper, origins []string) http.RoundTripper
+
+// OverRoundRobin is a Transport with opts, above plain round robin. With none it is the baseline.
+func OverRoundRobin(opts ...retry.Option) FleetClient {
+	return func(base http.RoundTripper, origins []string) http.RoundTripper {
+		return retry.New(&roundRobin{base: base, origins: origins}, opts...)
+	}
+}
+
+// AsReplicas is a Transport with opts, that has the origins as its replicas.
+func AsReplicas(opts ...retry.Option) FleetClient {
+	return func(base http.RoundTripper, origins []string) http.RoundTripper {
+		return retry.New(base, append(opts, retry.WithReplicas(origins...))...)
+	}
+}
 
 // ScoreFleets plays count fleets, from the seed first.
 func ScoreFleets(t *testing.T, first, count uint64, client, baseline FleetClient) (score FleetScore) {
