@@ -3,7 +3,6 @@ package retry
 import (
 	"cmp"
 	"net/http"
-	"strings"
 
 	"github.com/retry/retry/internal/idemkey"
 	"github.com/retry/retry/internal/neterr"
@@ -20,33 +19,14 @@ import (
 //   - A timeout.
 //   - This machine running short of ports, files or buffers.
 //   - An HTTP/2 or HTTP/3 stream that is reset, or a server that is going away.
+//   - A 409 to a write with an idempotency key, if an earlier send of it went unanswered and so may still be running.
 //
 // No other error is, nor any error once the context of req, which may be nil, has ended.
 func Retryable(req *http.Request, resp *http.Response, err error) bool {
 	if err != nil {
 		return (req == nil || req.Context().Err() == nil) && neterr.KindOf(err) != neterr.Final
 	}
-	return resp != nil && neterr.IsTransientStatus(resp.StatusCode)
-}
-
-// isConditionalWrite reports whether req changes something only if a precondition holds. If such a
-// write is stored and sent again, its precondition no longer does.
-func isConditionalWrite(req *http.Request) bool {
-	switch methodOf(req) {
-	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, "QUERY":
-		return false
-	}
-	for name := range req.Header {
-		if strings.EqualFold(name, "If-Match") || strings.EqualFold(name, "If-None-Match") || strings.EqualFold(name, "If-Unmodified-Since") {
-			return true
-		}
-	}
-	return false
-}
-
-// isConflict reports whether resp, which may be nil, says that a write lost to another.
-func isConflict(resp *http.Response) bool {
-	return resp != nil && (resp.StatusCode == http.StatusPreconditionFailed || resp.StatusCode == http.StatusConflict)
+	return resp != nil && (neterr.IsTransientStatus(resp.StatusCode) || isKeyInUse(req, resp))
 }
 
 // Idempotent reports whether sending req twice does no more than sending it once. It is the default

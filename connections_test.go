@@ -3,6 +3,8 @@ package retry_test
 // These tests are of what a call does with the base's connections between its attempts.
 
 import (
+	"bytes"
+	"compress/gzip"
 	"io"
 	"net"
 	"net/http"
@@ -122,5 +124,27 @@ func TestMeetingOurOwnClosedReaderIsTransient(t *testing.T) {
 		})
 		do(retry.New(base, fast), request(t.Context(), "PUT", someURL, body)).requireOK(t, 2)
 		assert.Equal(t, []string{"payload"}, second.bodies, name)
+	}
+}
+
+func TestALongWaitFreesTheConnectionOfACompressedResponse(t *testing.T) {
+	var compressed bytes.Buffer
+	zip := gzip.NewWriter(&compressed)
+	_, _ = io.WriteString(zip, "down for maintenance")
+	require.NoError(t, zip.Close())
+	for name, wrap := range map[string]func(http.RoundTripper) http.RoundTripper{
+		"net/http alone":   func(base http.RoundTripper) http.RoundTripper { return base },
+		"middleware below": func(base http.RoundTripper) http.RoundTripper { return middleware(base) },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			server := retrytest.NewPipeServer(t, retrytest.Reply(503, compressed.String(), "Content-Encoding", "gzip", "Retry-After", "30"), retrytest.Reply(200, "healthy"))
+			base := server.Transport().(*http.Transport)
+			base.MaxConnsPerHost = 1
+			waiting := make(chan result)
+			go func() { waiting <- get(within(t, time.Minute), retry.New(wrap(base), onePer(time.Hour)), server.URL) }()
+			synctest.Wait()
+			assert.Equal(t, "healthy", get(within(t, 2*time.Second), base, server.URL).body)
+			requireWhole(t, "down for maintenance", <-waiting)
+		})
 	}
 }

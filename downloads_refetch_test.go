@@ -97,7 +97,7 @@ func TestHowADownloadIsResumed(t *testing.T) {
 			return served(s, longAgo, "ETag", nginxTag(longAgo, len(s)))
 		},
 	} {
-		check(name, kind, fmt.Sprintf("bytes=%d-", 70_000-1024))
+		check(name, kind, fmt.Sprintf("bytes=%d-99999", 70_000-1024))
 	}
 	for name, kind := range weakValidators {
 		check(name, kind, "")

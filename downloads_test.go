@@ -179,7 +179,11 @@ func TestContinuationsThatAreAccepted(t *testing.T) {
 			server := retrytest.NewPipeServer(t, steps...)
 			requireWhole(t, content, get(t.Context(), retry.New(server.Transport()), server.URL))
 			require.Len(t, server.Requests(), len(steps))
-			assert.Equal(t, "bytes=0-", server.Requests()[1].Header.Get("Range"))
+			wantRange := "bytes=0-9"
+			if name == "of an unknown length" || name == "with no total or length" {
+				wantRange = "bytes=0-"
+			}
+			assert.Equal(t, wantRange, server.Requests()[1].Header.Get("Range"))
 			assert.Equal(t, `"v1"`, server.Requests()[1].Header.Get("If-Range"))
 		})
 	}

@@ -9,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -151,14 +152,70 @@ func TestAPostIsSentOnceIfHTTP2IsUsedUnexpectedly(t *testing.T) {
 	})
 }
 
-func TestAKeyThatThePolicyRejectsDoesNotLetNetHTTPResend(t *testing.T) {
-	server := serve(t, http1, retrytest.Status(200), hangUp, retrytest.Status(200))
-	rt := retry.New(server.base, retry.WithIdempotent(func(*http.Request) bool { return false }))
-	get(t.Context(), rt, server.URL).requireOK(t, 1)
-	req := request(t.Context(), "POST", server.URL, strings.NewReader("pay"))
-	req.Header.Set("Idempotency-Key", "from downstream")
-	assert.Equal(t, retry.NotIdempotent, do(rt, req).outcome())
-	assert.Len(t, server.Requests(), 2)
+func TestNetHTTPDoesNotResendWhatThePolicyRejects(t *testing.T) {
+	for name, tc := range map[string]struct{ method, key, body string }{
+		"a POST with a key":    {"POST", "Idempotency-Key", "pay"},
+		"the same, no body":    {"POST", "Idempotency-Key", ""},
+		"the key's older name": {"DELETE", "X-Idempotency-Key", ""},
+		"a GET that does work": {"GET", "Other", ""},
+	} {
+		for _, p := range []protocol{http1, http1TLS} {
+			t.Run(name+", "+string(p), func(t *testing.T) {
+				// Several connections are idle, so that net/http finds one at once for its resend.
+				const idle = 2
+				var arrived sync.WaitGroup
+				arrived.Add(idle)
+				together := handle(func(http.ResponseWriter, *http.Request) {
+					arrived.Done()
+					arrived.Wait()
+				})
+				server := serve(t, p, together, together, hangUp, retrytest.Status(200))
+				crowd(idle, func() { get(t.Context(), server.base, server.URL) })
+
+				rt := retry.New(middleware(server.base), retry.WithIdempotent(func(*http.Request) bool { return false }))
+				req := request(t.Context(), tc.method, server.URL, strings.NewReader(tc.body))
+				req.Header.Set(tc.key, "from downstream")
+				assert.Equal(t, retry.NotIdempotent, do(rt, req).outcome())
+				get(t.Context(), rt, server.URL).requireOK(t, 1)
+				assert.Len(t, server.Requests(), idle+2)
+			})
+		}
+	}
+}
+
+func TestAHealthyResponseHasTheCallersRequest(t *testing.T) {
+	server := serve(t, http1, retrytest.Status(200))
+	for name, opt := range map[string]retry.Option{"no options": nil, "a timeout": retry.WithAttemptTimeout(time.Minute), "a limit": retry.WithMaxAttempts(2)} {
+		for _, req := range []*http.Request{
+			request(t.Context(), "POST", server.URL, strings.NewReader("pay")),
+			request(t.Context(), "POST", server.URL, nil),
+			request(t.Context(), "PUT", server.URL, oneShot("stream")),
+			request(t.Context(), "GET", server.URL, nil),
+		} {
+			r := do(retry.New(server.base, opt), req)
+			r.requireOK(t, 1)
+			assert.Same(t, req, r.resp.Request, "%s with %s", req.Method, name)
+		}
+	}
+}
+
+func TestHTTP1AtAHostSaysNothingOfItsHTTPS(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h2, requests := scriptedHTTP2(t, answerGoAway, answerOK)
+		base := &http.Transport{}
+		base.RegisterProtocol("http", baseFunc(func(req *http.Request) (*http.Response, error) {
+			return &http.Response{StatusCode: 200, ProtoMajor: 1, Body: http.NoBody, Request: req}, nil
+		}))
+		base.RegisterProtocol("https", baseFunc(func(req *http.Request) (*http.Response, error) {
+			req = req.Clone(req.Context())
+			req.URL.Scheme = "http"
+			return h2.RoundTrip(req)
+		}))
+		rt := retry.New(base)
+		get(t.Context(), rt, "http://example.test").requireOK(t, 1)
+		do(rt, request(t.Context(), "POST", "https://example.test", strings.NewReader("pay"))).requireOK(t, 1)
+		assert.EqualValues(t, 2, requests.Load())
+	})
 }
 
 func TestRetryUnsentCoversAStreamThatWasNotProcessed(t *testing.T) {

@@ -41,11 +41,17 @@ func hasContent(resp *http.Response) bool {
 // retry can use the same connection. If the body still holds its connection after longWait, the timer that
 // drain returns will drop the rest.
 func (t *Transport) drain(ctx context.Context, a *attempt, next *upstream.Request, delay *upstream.Delay) (drop *time.Timer) {
-	interrupt, possible := t.interruptFor(a)
-	if !possible {
+	if !hasContent(a.resp) {
 		return nil
 	}
+	interrupt, possible := t.interruptFor(a)
 	body := readahead.Of(a.resp)
+	if !possible { // a short wait just closes the body, and only a long one is worth the risk of a Read that hangs
+		return time.AfterFunc(longWait, func() {
+			_, _ = body.Fill(drainBytes + 1)
+			body.DropRest()
+		})
+	}
 	body.SetInterrupt(interrupt)
 	filled := body.StartFill(drainBytes + 1)                                                // one more, to meet the end of the longest
 	next.Sleep(ctx, min(drainTime, delay.Least/2+next.TimeLeft(ctx, delay.From)/2), filled) // the attempt has the other half of the time
@@ -66,8 +72,8 @@ func (t *Transport) drain(ctx context.Context, a *attempt, next *upstream.Reques
 // Close alone does it, except in the gzip reader of Go 1.26. That waits for the stream's first bytes
 // with a lock held that Close needs, so the request has to be canceled.
 func (t *Transport) interruptFor(a *attempt) (interrupt func(), possible bool) {
-	if !hasContent(a.resp) || !a.resp.Uncompressed || a.watch != nil { // a watch cancels the request by itself
-		return nil, hasContent(a.resp)
+	if !a.resp.Uncompressed || a.watch != nil { // a watch cancels the request by itself
+		return nil, true
 	}
 	// Without a watch the request has the caller's context, which is not ours to cancel.
 	if pool := t.base.Pool(); pool != nil && a.resp.ProtoMajor == 1 {

@@ -85,7 +85,7 @@ func TestPrepareEditsEachAttemptAfresh(t *testing.T) {
 	for _, r := range server.Requests() {
 		got = append(got, r.URL.RawQuery+" "+strings.Join(r.Header["Signature"], ","))
 	}
-	assert.Equal(t, []string{"q&n=1 1", "q&n=2 2", "q&n=3 3bytes=0-"}, got)
+	assert.Equal(t, []string{"q&n=1 1", "q&n=2 2", "q&n=3 3bytes=0-1"}, got)
 }
 
 func TestAnErrorFromPrepareIsFinal(t *testing.T) {
@@ -106,7 +106,7 @@ func TestIdempotencyKeys(t *testing.T) {
 	seen := map[string]bool{}
 	for _, keys := range [][]string{keysOf("POST", nil), keysOf("PATCH", nil), keysOf("POST", http.Header{"Idempotency-Key": {""}})} {
 		assert.Equal(t, []string{keys[0], keys[0]}, keys)
-		assert.Regexp(t, `^\w{26}$`, keys[0])
+		assert.Regexp(t, `^[0-9a-f-]{36}$`, keys[0])
 		seen[keys[0]] = true
 	}
 	assert.Len(t, seen, 3)

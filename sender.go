@@ -2,7 +2,6 @@ package retry
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"net/http"
 
@@ -19,16 +18,14 @@ type sender struct {
 	req  *http.Request // the caller's, which it never changes
 	body replay.Source // nil while req's own body will do
 
-	idempotent   bool
-	conditional  bool // see isConditionalWrite
-	leftOrigin   bool // a redirect has led away from the origin that the caller addressed
-	bodyTaken    bool // the base or a replay.Source has the duty to close req's own body
-	mayBeApplied bool // the request is a conditional write, and a send of it may have been stored
+	idempotent bool
+	leftOrigin bool // a redirect has led away from the origin that the caller addressed
+	bodyTaken  bool // the base or a replay.Source has the duty to close req's own body
 }
 
 // adopt takes over the caller's request.
 func (s *sender) adopt(t *Transport, req *http.Request, settings *settings) {
-	s.t, s.req, s.conditional = t, req, isConditionalWrite(req)
+	s.t, s.req = t, req
 	if getBody := resend.GetBody(req); !canReplayItself(req) && getBody != nil {
 		s.req = req.WithContext(req.Context())
 		s.req.GetBody = getBody
@@ -39,7 +36,7 @@ func (s *sender) adopt(t *Transport, req *http.Request, settings *settings) {
 		idemkey.DeleteBlank(s.req.Header)
 	}
 	if needsKey {
-		s.req.Header[idemkey.Name] = []string{rand.Text()}
+		s.req.Header[idemkey.Name] = []string{idemkey.New()}
 	}
 	s.idempotent = t.rules.idempotent(s.req)
 	s.leftOrigin = t.rules.edits != nil && t.hasLeftOrigin(req)
@@ -55,7 +52,7 @@ func (s *sender) replace(req *http.Request) { s.req = req }
 // build gives a its request, in ctx, and starts its timeout and trace. If the caller's own code fails
 // (its body, or WithPrepare), that becomes a's outcome, and it has no request to send.
 func (s *sender) build(ctx context.Context, a *attempt, settings *settings) {
-	needsTrace := s.conditional || !s.idempotent // it matters if, and how often, the request left
+	needsTrace := !s.idempotent || needsEverySendCounted(s.req)
 	// net/http may resend a request with no body, whatever its method.
 	needsSendLimit := !hasBody(s.req) && !s.idempotent
 	needsWatch := settings.hasTimeouts() || a.abandonable || needsSendLimit
@@ -71,17 +68,22 @@ func (s *sender) build(ctx context.Context, a *attempt, settings *settings) {
 	if needsWatch {
 		own, a.watch = watchdog.Start(own, settings.attemptTimeout)
 	}
-	if needsTrace {
-		a.trace = new(resend.Trace)
-		own = a.trace.Attach(own)
-	}
-	if needsSendLimit {
-		own = a.trace.Limit(own, a.watch.Cancel)
-	}
 	if a.sent, a.err = s.copy(own, a.host); a.err != nil {
 		a.neverSent, a.callersFault = true, !a.stopTimeout()
 		a.watch.Cancel(nil)
 		return
+	}
+	switch {
+	case !s.idempotent:
+		a.trace = resend.NewUnsafeTrace()
+	case needsEverySendCounted(a.sent): // WithPrepare may have added a key or a precondition
+		a.trace = resend.NewTrace()
+	}
+	if a.trace != nil {
+		*a.sent = *a.sent.WithContext(a.trace.Attach(a.sent.Context()))
+	}
+	if needsSendLimit {
+		a.trace.LimitSends(a.sent, a.watch.Cancel)
 	}
 	a.req, a.sent.Close, s.bodyTaken = a.sent, a.sent.Close || reconnect, s.bodyTaken || s.body == nil
 
@@ -128,6 +130,9 @@ func (s *sender) receive(a *attempt, resp *http.Response, err error) {
 	}
 }
 
+// sendsUnedited reports whether a's request has the same URL and header as the sender's.
+func (s *sender) sendsUnedited(a *attempt) bool { return a.host == "" && s.t.rules.edits == nil }
+
 // blameBody makes a failure to read the caller's body a's outcome, and reports whether there was
 // one. Such an error may well look like a network's.
 func (s *sender) blameBody(a *attempt) bool {
@@ -139,19 +144,10 @@ func (s *sender) blameBody(a *attempt) bool {
 	return err != nil
 }
 
-// noteDoubt remembers if a, a conditional write, may have done its work at the server with no answer that says so.
-func (s *sender) noteDoubt(a *attempt, transient bool) {
-	if !s.conditional || a.neverSent {
-		return
-	}
-	failedThere := transient && a.resp != nil && !isConflict(a.resp) && a.resp.StatusCode != http.StatusTooManyRequests && !s.t.rules.saysNothingWasDone(a.resp)
-	s.mayBeApplied = s.mayBeApplied || failedThere || a.trace.Unanswered(a.err)
-}
-
 // isSafeAfter reports whether the request can be sent again after a, without doing its work twice.
 func (s *sender) isSafeAfter(a *attempt) bool {
 	// A request that has GetBody has been resent already, as long as it was not processed.
-	unsent := a.err != nil && a.trace != nil && (a.trace.NeverConnected() || s.req.GetBody == nil && neterr.IsStreamUnprocessed(a.err))
+	unsent := a.err != nil && (a.trace.NeverConnected() || s.req.GetBody == nil && neterr.IsStreamUnprocessed(a.err))
 	return s.idempotent || a.neverSent || s.t.rules.retryUnsent && unsent || s.t.rules.saysNothingWasDone(a.resp)
 }
 

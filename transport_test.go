@@ -46,10 +46,10 @@ func TestTheLastResponseKeepsItsExplanation(t *testing.T) {
 }
 
 func TestALostSuccessShowsInAttempt(t *testing.T) {
-	server := retrytest.NewServer(t, retrytest.LoseReply(retrytest.Status(201)), retrytest.Status(412))
-	r := do(retry.New(server.Transport(), fast), request(t.Context(), "PUT", server.URL, strings.NewReader("x")))
+	server := retrytest.NewServer(t, retrytest.LoseReply(retrytest.Status(204)), retrytest.Status(404))
+	r := do(retry.New(server.Transport(), fast), request(t.Context(), "DELETE", server.URL, nil))
 	require.NoError(t, r.err)
-	assert.Equal(t, 412, r.resp.StatusCode)
+	assert.Equal(t, 404, r.resp.StatusCode)
 	assert.Equal(t, 2, retry.Attempt(r.resp.Request))
 }
 

@@ -60,7 +60,7 @@ func (s *settings) isTransient(req *http.Request, resp *http.Response, err error
 	if s.retryable != nil {
 		return s.retryable(req, resp, err)
 	}
-	return Retryable(nil, resp, err) // the caller's cancellation has been dealt with
+	return Retryable(nil, resp, err) || isKeyInUse(req, resp) // the caller's cancellation has been dealt with
 }
 
 // isRefusal reports whether resp, a transient failure, means "slower" as a 429 does.

@@ -42,6 +42,7 @@ type Transport struct {
 // is DNS, whose IPv6 addresses are used only while no IPv4 address connects.
 //
 // An address that gives no connection within 2 s is passed over for the next, whatever the method.
+// One that gave none last time has only 100 ms.
 // Nothing is sent twice here, unless net/http itself has decided to resend it.
 //
 // With no origin, or a bad origin or base, every call fails with an error that says so.

@@ -248,3 +248,40 @@ func TestCallsShareALookUpAndCanLeaveIt(t *testing.T) {
 		assert.Equal(c, 1, c.lookups)
 	})
 }
+
+func TestASilentAddressCostsOnlyTheFirstCallsThatHaveAShortTimeout(t *testing.T) {
+	for name, client := range map[string]func(http.RoundTripper) *http.Client{
+		"a client's timeout": func(rt http.RoundTripper) *http.Client {
+			return &http.Client{Transport: retry.New(rt), Timeout: time.Second}
+		},
+		"an attempt timeout": func(rt http.RoundTripper) *http.Client {
+			return &http.Client{Transport: retry.New(rt, retry.WithAttemptTimeout(time.Second), retry.WithMaxAttempts(1))}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inCluster(t, "a silent b", func(c *cluster, rt *balance.Transport) {
+				client, failed := client(rt), 0
+				for range 1500 {
+					time.Sleep(100 * time.Millisecond)
+					resp, err := client.Post(service, "", strings.NewReader("order"))
+					if err != nil {
+						failed++
+						continue
+					}
+					require.NoError(c, resp.Body.Close())
+				}
+				assert.Equal(c, 1, failed)
+			})
+		})
+	}
+}
+
+func TestAnAddressThatIsSlowToConnectIsTakenBack(t *testing.T) {
+	inCluster(t, "a distant", func(c *cluster, rt *balance.Transport) {
+		for range 100 {
+			c.pods(rt, 1)
+			time.Sleep(time.Second)
+		}
+		assert.Contains(c, c.pods(rt, 4), "distant")
+	})
+}

@@ -89,6 +89,9 @@ func (c *cluster) dial(_ context.Context, _, address string) (net.Conn, error) {
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case strings.HasPrefix(pod, "distant"):
 		time.Sleep(10 * time.Second)
+	case strings.HasPrefix(pod, "silent"):
+		time.Sleep(30 * time.Second)
+		return nil, &net.OpError{Op: "dial", Err: syscall.ETIMEDOUT}
 	}
 	client, server := net.Pipe()
 	c.with(func() { c.open[pod]++ })

@@ -1,6 +1,7 @@
 package balance
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/retry/retry/internal/resend"
 	"github.com/retry/retry/internal/resume"
 	"github.com/retry/retry/internal/upstream/health"
+	"github.com/retry/retry/internal/watchdog"
 )
 
 const (
@@ -22,6 +24,10 @@ const (
 
 	// connectTimeout is how long an address has to give a connection, if there is another to try.
 	connectTimeout = 2 * time.Second
+
+	// probeTimeout takes its place if the address gave no connection last time, and another did. A call with a
+	// short timeout would be lost otherwise. net/http goes on with the dial, so a later probe finds the connection.
+	probeTimeout = 100 * time.Millisecond
 )
 
 var errNoConnection = &net.OpError{Op: "dial", Net: "tcp", Err: os.ErrDeadlineExceeded}
@@ -35,7 +41,7 @@ func (s *service) send(req *http.Request) (*http.Response, error) {
 	var err error
 	passedOver, lookedAgain := map[*address]bool{}, false
 	for {
-		lease, hasOther := s.pick(passedOver)
+		lease := s.pick(passedOver)
 		switch {
 		case lease.Member == nil && !lookedAgain: // net/http would have had a fresh answer
 			s.awaitLookup(req.Context())
@@ -49,7 +55,7 @@ func (s *service) send(req *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 		a := &attempt{service: s, to: lease.Member.Value, req: req, isFirst: len(passedOver) == 0}
-		resp, attemptErr := a.send(lease, hasOther)
+		resp, attemptErr := a.send(lease, s.timeToConnect(a.to, passedOver))
 		if a.class.Transient() {
 			s.justFailed.Store(a.to)
 		}
@@ -73,20 +79,35 @@ func closeHeldBody(req *http.Request) {
 	}
 }
 
-// pick returns the zero Lease if no address is left to try. hasOther says that one more is.
-func (s *service) pick(passedOver map[*address]bool) (_ health.Lease[*address], hasOther bool) {
+// pick returns the zero Lease if no address is left to try.
+func (s *service) pick(passedOver map[*address]bool) health.Lease[*address] {
 	addresses, justFailed := s.list(), s.justFailed.Swap(nil)
 	noStandby := slices.ContainsFunc(addresses, func(a *address) bool {
 		return !a.standby && !a.unreachable.Load() && !passedOver[a]
 	})
-	lease := s.group.Pick(time.Now(), len(passedOver) > 0, func(a *address) health.Cost {
+	return s.group.Pick(time.Now(), len(passedOver) > 0, func(a *address) health.Cost {
 		cost := health.Cost{Excluded: passedOver[a] || a.standby && noStandby}
 		if a == justFailed {
 			cost.Tried = 1
 		}
 		return cost
 	})
-	return lease, lease.Member != nil && slices.ContainsFunc(addresses, func(a *address) bool { return a != lease.Member.Value && !passedOver[a] })
+}
+
+// timeToConnect returns how long an address has to give a connection. It is zero, for no limit, if no other is left to try.
+func (s *service) timeToConnect(to *address, passedOver map[*address]bool) (limit time.Duration) {
+	for _, other := range s.list() {
+		switch {
+		case other == to || passedOver[other]:
+		case to.unreachable.Load() && !other.unreachable.Load():
+			return probeTimeout
+		case !to.unreachable.Load():
+			return connectTimeout
+		default:
+			limit = connectTimeout
+		}
+	}
+	return limit
 }
 
 // An attempt is one request to one address.
@@ -105,7 +126,7 @@ type attempt struct {
 }
 
 // send makes the attempt, and tells its address's health of it.
-func (a *attempt) send(lease health.Lease[*address], canMoveOn bool) (*http.Response, error) {
+func (a *attempt) send(lease health.Lease[*address], timeToConnect time.Duration) (*http.Response, error) {
 	defer lease.Release()
 	ctx, cancel := context.WithCancelCause(a.req.Context())
 	a.cancel = cancel
@@ -115,8 +136,8 @@ func (a *attempt) send(lease health.Lease[*address], canMoveOn bool) (*http.Resp
 		return nil, err
 	}
 	req.Close = req.Close || lease.Reconnect && req.Header.Get("Upgrade") == ""
-	if canMoveOn {
-		defer time.AfterFunc(connectTimeout, a.giveUpUnlessBusy).Stop()
+	if timeToConnect > 0 {
+		defer time.AfterFunc(timeToConnect, a.giveUpUnlessBusy).Stop()
 	}
 	if a.isFirst {
 		defer time.AfterFunc(doubtAfter, func() { a.giveUpIfGone(ctx) }).Stop()
@@ -127,7 +148,7 @@ func (a *attempt) send(lease health.Lease[*address], canMoveOn bool) (*http.Resp
 	a.class = a.classOf(resp, err)
 	a.to.health.Record(a.class, sent, time.Now())
 	if a.class > health.Outrun {
-		a.to.unreachable.Store(a.class == health.Unreachable)
+		a.to.unreachable.Store(a.class == health.Unreachable || a.class == health.TimedOut && a.isDialing())
 	}
 	if err != nil {
 		a.end()
@@ -148,7 +169,7 @@ func (a *attempt) request(ctx context.Context) (_ *http.Request, err error) {
 		GotConn: func(httptrace.GotConnInfo) { a.gotConn.Store(true) },
 	}))
 	if a.to.speaksHTTP1.Load() {
-		req = resend.Reveal(req)
+		resend.Reveal(req)
 	}
 	switch getBody := resend.GetBody(a.req); {
 	case req.Body == nil || req.Body == http.NoBody:
@@ -182,9 +203,12 @@ func (a *attempt) giveUpUnlessBusy() {
 	}
 }
 
+// isDialing reports whether the attempt has no connection, and one to its address is being made.
+func (a *attempt) isDialing() bool { return !a.gotConn.Load() && a.to.dialing.Load() > 0 }
+
 // giveUpIfGone ends an attempt that has no connection, if a fresh look-up no longer has its address.
 func (a *attempt) giveUpIfGone(ctx context.Context) {
-	if a.gotConn.Load() || a.to.dialing.Load() == 0 {
+	if !a.isDialing() {
 		return
 	}
 	if a.service.awaitLookup(ctx); a.to.gone.Load() && !a.gotConn.Load() {
@@ -197,10 +221,8 @@ func (a *attempt) classOf(resp *http.Response, err error) health.Class {
 	if err == nil {
 		return health.ClassOf(resp, nil, neterr.IsTransientStatus(resp.StatusCode), nil)
 	}
-	ended := context.Cause(a.req.Context())
-	if ended == nil && isClosed(a.req.Cancel) { //nolint:staticcheck // http.Client.Timeout uses it
-		ended = context.Canceled
-	}
+	ctx := a.req.Context()
+	ended := cmp.Or(context.Cause(ctx), watchdog.Ended(ctx, a.req.Cancel)) //nolint:staticcheck // http.Client.Timeout uses it
 	switch {
 	case !a.wantedConn.Load():
 		return health.NotSent
@@ -208,15 +230,6 @@ func (a *attempt) classOf(resp *http.Response, err error) health.Class {
 		return health.Unreachable
 	}
 	return health.ClassOf(nil, err, neterr.KindOf(err) != neterr.Final, ended)
-}
-
-func isClosed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }
 
 func (a *attempt) end() {

@@ -25,7 +25,8 @@ import (
 //   - X-Should-Retry or Stripe-Should-Retry, if "true" or "false", decides.
 //   - A 403 is transient if it is a rate limit, as GitHub sends them: if [RetryAfter] finds a wait,
 //     or X-RateLimit-Remaining is 0.
-//   - A 429 whose JSON body has the code insufficient_quota is final: the account has no credit.
+//   - A 429 whose JSON body says that the account's credit or spending limit is used up is final. It knows
+//     the codes of OpenAI, such as insufficient_quota, and of Anthropic.
 //   - Idempotent-Replayed: true makes it final, since every retry would get the same stored answer.
 //   - A 409 to the retry of a request with an idempotency key is transient, as an earlier attempt may
 //     still be running. To a first attempt it is an ordinary conflict, unless it names a wait.
@@ -53,7 +54,9 @@ func Retryable(req *http.Request, resp *http.Response, err error) bool {
 		return !noCredit.Match(jsonStart(resp))
 	case http.StatusConflict:
 		_, asked := retry.RetryAfter(resp)
-		return req != nil && idemkey.Has(req.Header) && (retry.Attempt(req) > 1 || asked)
+		if req != nil && idemkey.Has(req.Header) && (retry.Attempt(req) > 1 || asked) {
+			return true
+		}
 	}
 	return retry.Retryable(req, resp, err)
 }
@@ -91,15 +94,16 @@ func RetryAfter(resp *http.Response) (time.Duration, bool) {
 	return waitInBody(resp)
 }
 
-func milliseconds(value string) (time.Duration, bool) {
-	if strings.Contains(value, ":") { // a date
-		return 0, false
+// milliseconds returns the longest of the numbers in a header's value.
+func milliseconds(value string) (longest time.Duration, found bool) {
+	for number := range strings.SplitSeq(value, ",") {
+		wait, ok := limitheader.Seconds(number)
+		if wait < math.MaxInt64 {
+			wait /= 1000
+		}
+		longest, found = max(longest, wait), found || ok
 	}
-	wait, ok := limitheader.Wait([]string{value}, time.Time{})
-	if wait < math.MaxInt64 {
-		wait /= 1000
-	}
-	return wait, ok
+	return longest, found
 }
 
 // untilReset returns the longest time until a spent quota has room. If a 429 does not say which
@@ -123,9 +127,18 @@ func untilReset(resp *http.Response, now time.Time) (wait time.Duration, found b
 	return 0, false
 }
 
+// noCreditCodes say that an account has spent its credit, or reached a limit on spending. No retry mends that.
+var noCreditCodes = []string{
+	// OpenAI
+	"insufficient_quota", "credit_balance_exhausted", "organization_usage_limit_exceeded",
+	"(organization|project|api_key)_spend_limit_exceeded", "billing_hard_limit_reached", "billing_not_active",
+	// Anthropic
+	"enforced_spend_limit_reached",
+}
+
 // These are matched in the start of a body, which need not be a whole JSON value.
 var (
-	noCredit   = regexp.MustCompile(`"(code|type)"\s*:\s*"insufficient_quota"`)
+	noCredit   = regexp.MustCompile(`"(code|type|error_code)"\s*:\s*"(` + strings.Join(noCreditCodes, "|") + `)"`)
 	retryDelay = regexp.MustCompile(`"retry_?[dD]elay"\s*:\s*"([\d.]+)s"`)
 	// The message has the words with spaces, and the documentation_url with hyphens.
 	secondaryLimit = regexp.MustCompile(`(?i)secondary.rate.limit|#abuse-rate-limits`)

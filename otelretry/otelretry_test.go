@@ -191,6 +191,19 @@ func TestA200ThatIsCutAndRetriedHasAnErrorType(t *testing.T) {
 	assert.Equal(t, 2, sum(scrape(), "attempts_total", `http_response_status_code="200"`))
 }
 
+func TestAClientsTimeoutIsNamed(t *testing.T) {
+	telemetry, scrape := scraped(t)
+	synctest.Test(t, func(t *testing.T) {
+		server := retrytest.NewPipeServer(t, retrytest.Hang())
+		client := &http.Client{Transport: retry.New(server.Transport(), telemetry), Timeout: time.Second}
+		for range 50 { // net/http gives either of two errors
+			_, err := client.Get(server.URL)
+			require.Error(t, err)
+		}
+	})
+	assert.Equal(t, 50, sum(scrape(), "attempts_total", `error_type="timeout"`))
+}
+
 func TestAVariableReplacesTheKnownMethods(t *testing.T) {
 	t.Setenv("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS", "GET, PROPFIND")
 	telemetry, scrape := scraped(t)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -115,7 +114,7 @@ func keyed(h http.Header) http.Header {
 			delete(copied, name)
 		}
 	}
-	copied.Set(idemkey.Name, rand.Text())
+	copied.Set(idemkey.Name, idemkey.New())
 	return copied
 }
 

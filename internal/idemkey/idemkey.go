@@ -1,7 +1,9 @@
-// Package idemkey reads the headers that carry an idempotency key.
+// Package idemkey makes idempotency keys, and reads the headers that carry them.
 package idemkey
 
 import (
+	"crypto/rand"
+	"encoding/hex"
 	"net/http"
 	"slices"
 	"strings"
@@ -12,6 +14,17 @@ const (
 	Name    = "Idempotency-Key"
 	oldName = "X-Idempotency-Key"
 )
+
+// New returns a random UUID of version 4 (RFC 9562, section 5.4), since some APIs take no other key.
+func New() string {
+	var id [16]byte
+	_, _ = rand.Read(id[:])   // it never fails
+	id[6] = id[6]&0x0f | 0x40 // the version
+	id[8] = id[8]&0x3f | 0x80 // the variant
+	var text [32]byte
+	hex.Encode(text[:], id[:])
+	return string(text[:8]) + "-" + string(text[8:12]) + "-" + string(text[12:16]) + "-" + string(text[16:20]) + "-" + string(text[20:])
+}
 
 // Has reports whether h has a key, under a name in any case. As in net/http, a name with no values
 // counts, though it is not sent.

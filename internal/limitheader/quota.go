@@ -137,9 +137,6 @@ func count(value string) float64 {
 
 // parseReset reads seconds from now, a length like "6m0s", a Unix time or a date.
 func parseReset(value string, now time.Time) (_ time.Duration, absolute bool) {
-	if wait, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(value, " ", ""))); err == nil {
-		return max(wait, Unknown), false
-	}
 	date := UnixToDate(value, now)
 	if wait, ok := Wait([]string{date}, now); ok {
 		return wait, strings.Contains(date, ":")

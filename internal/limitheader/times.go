@@ -4,6 +4,7 @@ package limitheader
 import (
 	"math"
 	"net/http"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -13,7 +14,7 @@ func Wait(lines []string, now time.Time) (longest time.Duration, found bool) {
 	for _, line := range lines {
 		// A proxy may have joined lines with commas. Splitting also parts a date from its weekday.
 		for value := range strings.SplitSeq(line, ",") {
-			if wait, ok := Seconds(value); ok {
+			if wait, ok := length(value); ok {
 				longest, found = max(longest, wait), true
 			} else if date, ok := parseDate(value); ok {
 				longest, found = max(longest, date.Sub(now)), true
@@ -38,11 +39,35 @@ func Seconds(s string) (time.Duration, bool) {
 	if rest := strings.Trim(s, "0123456789"); s == "" || s == "." || rest != "" && rest != "." {
 		return 0, false
 	}
-	wait, err := time.ParseDuration(s + "s")
-	if err != nil { // the form is right, so it overflowed
-		return math.MaxInt64, true
+	return parseWellFormed(s + "s"), true
+}
+
+var (
+	// Outside the RFC, some servers give a length with units, as Go prints one or in words.
+	withUnits = regexp.MustCompile(`^(\d+(\.\d+)?(h|m|s|ms|us|µs|ns))+$`)
+	unitWords = strings.NewReplacer(" ", "", "hours", "h", "hour", "h", "minutes", "m", "minute", "m", "mins", "m", "min", "m",
+		"milliseconds", "ms", "seconds", "s", "second", "s", "secs", "s", "sec", "s")
+)
+
+// length reads a number of seconds, or a length of time with units, such as "1m30s" or "30 seconds".
+func length(s string) (time.Duration, bool) {
+	if wait, ok := Seconds(s); ok || len(s) > 64 {
+		return wait, ok
 	}
-	return wait, true
+	s = unitWords.Replace(strings.ToLower(strings.TrimSpace(s)))
+	if !withUnits.MatchString(s) {
+		return 0, false
+	}
+	return parseWellFormed(s), true
+}
+
+// parseWellFormed reads a Duration whose form is known to be right, so that it can only overflow.
+func parseWellFormed(s string) time.Duration {
+	wait, err := time.ParseDuration(s)
+	if err != nil {
+		return math.MaxInt64
+	}
+	return wait
 }
 
 // The zones are spelled out, because time.Parse reads a name that it does not know as UTC.

@@ -25,6 +25,11 @@ func IsTransientStatus(code int) bool {
 	return code == http.StatusRequestTimeout || code == http.StatusTooManyRequests || code/100 == 5
 }
 
+// IsLostByGateway reports whether code is how a gateway says that it got no answer from the server behind it.
+func IsLostByGateway(code int) bool {
+	return code == http.StatusBadGateway || code == http.StatusGatewayTimeout
+}
+
 // A Kind names a transient error, in words that are safe to log.
 type Kind string
 

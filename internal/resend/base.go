@@ -13,13 +13,13 @@ type Base struct {
 
 	// These are nil unless the transport is net/http's own.
 	pool  *http.Transport
-	http1 *origin.HostSet // those whose last response came over HTTP/1
+	http1 *origin.Set // those whose last response came over HTTP/1
 }
 
 // NewBase returns the Base that sends through transport.
 func NewBase(transport http.RoundTripper) Base {
 	if pool, ok := transport.(*http.Transport); ok {
-		return Base{transport, pool, new(origin.HostSet)}
+		return Base{transport, pool, new(origin.Set)}
 	}
 	return Base{RoundTripper: transport}
 }
@@ -30,7 +30,7 @@ func (b *Base) Pool() *http.Transport { return b.pool }
 // Saw notes the protocol of resp, the response to a request for u.
 func (b *Base) Saw(u *url.URL, resp *http.Response) {
 	if b.pool != nil {
-		b.http1.Set(u.Host, 0, resp.ProtoMajor == 1)
+		b.http1.Put(u, 0, resp.ProtoMajor == 1)
 	}
 }
 
@@ -39,5 +39,5 @@ func (b *Base) expectsHTTP1(u *url.URL) bool {
 	if b.pool == nil {
 		return false
 	}
-	return b.http1.Has(u.Host, 0) || u.Scheme == "http" && (b.pool.Protocols == nil || b.pool.Protocols.HTTP1())
+	return b.http1.Has(u, 0) || u.Scheme == "http" && (b.pool.Protocols == nil || b.pool.Protocols.HTTP1())
 }

@@ -13,9 +13,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
 	"reflect"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -32,13 +30,15 @@ const (
 type hidden struct {
 	body     io.ReadCloser
 	getBody  func() (io.ReadCloser, error)
+	trace    *Trace
 	newToken atomic.Bool // see AfterNewToken
 }
 
 type hiddenKey struct{}
 
 // Send gives req to the base, and gives it again only while the server provably has done nothing.
-func (b *Base) Send(req *http.Request) (*http.Response, error) {
+// req must report to trace, which is from [NewUnsafeTrace].
+func (b *Base) Send(req *http.Request, trace *Trace) (*http.Response, error) {
 	if req.GetBody == nil || req.Body == nil || req.Body == http.NoBody {
 		return b.RoundTrip(req)
 	}
@@ -47,23 +47,29 @@ func (b *Base) Send(req *http.Request) (*http.Response, error) {
 		if !reflect.ValueOf(body).Comparable() {
 			body = &struct{ io.ReadCloser }{body} // GetBody compares it
 		}
-		h, trace := &hidden{body: body, getBody: req.GetBody}, new(Trace)
-		bare := req.WithContext(trace.Attach(context.WithValue(req.Context(), hiddenKey{}, h)))
-		if bare.Body, bare.GetBody = body, nil; reveal {
-			bare = Reveal(bare)
+		h := &hidden{body: body, getBody: req.GetBody, trace: trace}
+		bare := req.WithContext(context.WithValue(req.Context(), hiddenKey{}, h))
+		bare.Body, bare.GetBody = body, nil
+		if reveal {
+			Reveal(bare)
 		}
 
 		resp, err := b.RoundTrip(bare)
+		if resp != nil && resp.Request == bare {
+			resp.Request = req
+		}
 		newToken := resp != nil && resp.StatusCode == http.StatusUnauthorized && h.newToken.Load() && !hadNewToken
 		if !newToken && !trace.didNothing(err) || sends == maxSends || !sleep(req.Context(), wait) {
 			return resp, err
 		}
 		var bodyErr error
-		if body, bodyErr = req.GetBody(); bodyErr != nil || body == nil {
+		body, bodyErr = req.GetBody()
+		if bodyErr != nil || body == nil {
 			return resp, err
 		}
 		if newToken {
-			hadNewToken, _ = true, resp.Body.Close()
+			hadNewToken = true
+			_ = resp.Body.Close()
 		}
 		reveal = b.pool != nil && neterr.IsRewindWanted(err)
 	}
@@ -72,8 +78,11 @@ func (b *Base) Send(req *http.Request) (*http.Response, error) {
 // didNothing reports whether err is one after which net/http would have resent, with good reason.
 // It misses a write that failed at once if the connection's read error came first, as net/http then drops the proof.
 func (t *Trace) didNothing(err error) bool {
-	nothingWritten := t.headers.Load() == 0 && neterr.KindOf(err) != neterr.Final || neterr.IsNothingWritten(err)
-	return err != nil && (neterr.IsStreamUnprocessed(err) || neterr.IsRewindWanted(err) || t.reusedConn.Load() && nothingWritten)
+	if err == nil {
+		return false
+	}
+	nothingWritten := !t.wroteHeader.Load() && neterr.KindOf(err) != neterr.Final || neterr.IsNothingWritten(err)
+	return neterr.IsStreamUnprocessed(err) || neterr.IsRewindWanted(err) || t.reusedConn.Load() && nothingWritten
 }
 
 func sleep(ctx context.Context, d time.Duration) (completed bool) {
@@ -84,9 +93,17 @@ func sleep(ctx context.Context, d time.Duration) (completed bool) {
 	return ctx.Err() == nil
 }
 
-// GetBody returns req's GetBody, or the one that a Send above has hidden if req still has the same body, or nil.
-func GetBody(req *http.Request) func() (io.ReadCloser, error) {
+// hiddenFrom returns what a Send above has taken from req. That is nil if req has another body by now.
+func hiddenFrom(req *http.Request) *hidden {
 	if h, ok := req.Context().Value(hiddenKey{}).(*hidden); ok && req.GetBody == nil && h.body == req.Body {
+		return h
+	}
+	return nil
+}
+
+// GetBody returns req's GetBody, or the one that a Send above has hidden, or nil.
+func GetBody(req *http.Request) func() (io.ReadCloser, error) {
+	if h := hiddenFrom(req); h != nil {
 		return h.getBody
 	}
 	return req.GetBody
@@ -95,25 +112,19 @@ func GetBody(req *http.Request) func() (io.ReadCloser, error) {
 var errMayBeApplied = errors.New("http2: Transport: cannot retry err [the request was sent, and is not safe to repeat]")
 
 // Reveal gives req the GetBody that a Send above has hidden, made to fail once HTTP/2 has written a header.
-// The result must go straight to an [http.Transport], since other middleware may not pass its trace on.
-func Reveal(req *http.Request) *http.Request {
-	getBody := GetBody(req)
-	if getBody == nil || req.GetBody != nil || netHTTPWouldRepeat(req) {
-		return req
+// req must be the caller's own copy. It must go straight to an [http.Transport], since other middleware may
+// not pass its trace on.
+func Reveal(req *http.Request) {
+	h := hiddenFrom(req)
+	if h == nil || netHTTPWouldRepeat(req) {
+		return
 	}
-	var sentOverHTTP2 atomic.Bool
-	req = req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{WroteHeaderField: func(name string, _ []string) {
-		if strings.HasPrefix(name, ":") { // HTTP/1 has no pseudo-headers
-			sentOverHTTP2.Store(true)
-		}
-	}}))
 	req.GetBody = func() (io.ReadCloser, error) {
-		if sentOverHTTP2.Load() {
+		if h.trace.overHTTP2.Load() {
 			return nil, errMayBeApplied
 		}
-		return getBody()
+		return h.getBody()
 	}
-	return req
 }
 
 // netHTTPWouldRepeat reports whether net/http takes req for idempotent, though the user's policy does not.

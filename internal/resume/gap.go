@@ -44,7 +44,7 @@ func (g *Gap) Ask(h http.Header, host string) {
 		return strings.EqualFold(name, "Range") || strings.EqualFold(name, "If-Range")
 	})
 	value := "bytes=" + strconv.FormatInt(g.asked.from, 10) + "-"
-	if whole := g.first.span; whole.end != whole.total {
+	if whole := g.first.span; whole.end != unknown { // older versions of Azure's API ignore an open range
 		value += strconv.FormatInt(whole.end-1, 10)
 	}
 	h.Set("Range", value)

@@ -66,7 +66,7 @@ type Pool struct {
 
 	logging sync.Mutex // keeps the lines about origins in order
 
-	accepted origin.HostSet // the quotas that have accepted a call, for when they get an entry
+	accepted origin.Set // the quotas that have accepted a call, for when they get an entry
 }
 
 // An endpoint is one origin that attempts go to.
@@ -200,7 +200,7 @@ func (p *Pool) QuietPermit(u *url.URL) Permit { return Permit{pool: p, url: u, s
 // Served is short for a QuietPermit that is done with a success. Like Quiet, it costs next to nothing.
 func (p *Pool) Served(u *url.URL) {
 	p.credit(u, 0)
-	p.accepted.Set(u.Host, 0, true)
+	p.accepted.Put(u, 0, true)
 }
 
 // credit counts a success for u's budget, and forgets an endpoint that has recovered.

@@ -65,7 +65,7 @@ func (p *Pool) findQuota(u *url.URL, key origin.Key) *quota {
 }
 
 func (p *Pool) openQuota(u *url.URL, key origin.Key, now time.Time) *quota {
-	q := &quota{url: originOf(u), created: now, accepted: p.accepted.Has(u.Host, key), pace: pace{share: retriesShare}}
+	q := &quota{url: originOf(u), created: now, accepted: p.accepted.Has(u, key), pace: pace{share: retriesShare}}
 	if p.holdsAll() {
 		q.pace.share = 1
 	}
@@ -86,7 +86,7 @@ func (p *Permit) reportToQuota(r Result, succeeded bool) {
 	pauses := !r.RetryAt.IsZero() && (p.pool.holdsAll() || p.Host != "") // or else it is for its own call alone
 	announces := config.Pacing && limitheader.Announces(r.Header)
 	if succeeded {
-		p.pool.accepted.Set(p.url.Host, p.quotaKey, true)
+		p.pool.accepted.Put(p.url, p.quotaKey, true)
 	}
 	if !refused && !pauses && !announces && (q == nil || !succeeded) {
 		return

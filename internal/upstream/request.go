@@ -10,6 +10,7 @@ import (
 
 	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/upstream/health"
+	"github.com/retry/retry/internal/watchdog"
 )
 
 // A Kind says why an attempt is wanted.
@@ -92,17 +93,8 @@ func (r *Request) TimeLeft(ctx context.Context, from time.Time) time.Duration {
 // InGroup reports whether the call is addressed to a group.
 func (r *Request) InGroup() bool { return r.group != nil }
 
-// Ended returns why the caller has ended the call, or nil. With http.Client.Timeout, the deadline can do
-// that before the context has an error.
-func (r *Request) Ended(ctx context.Context) error {
-	if r.Sleep(ctx, 0, nil) {
-		return nil
-	}
-	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
-		return context.DeadlineExceeded
-	}
-	return context.Canceled
-}
+// Ended returns why the caller has ended the call, or nil.
+func (r *Request) Ended(ctx context.Context) error { return watchdog.Ended(ctx, r.Cancel) }
 
 // Failed notes the class of the attempt that had permit, so that the next prefers another member.
 // If the failure there is permanent, the call never goes back.

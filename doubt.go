@@ -1,0 +1,99 @@
+package retry
+
+import (
+	"context"
+	"net/http"
+	"strings"
+
+	"github.com/retry/retry/internal/idemkey"
+	"github.com/retry/retry/internal/neterr"
+)
+
+// A doubt is what a call does not know of the earlier sends of a write. If one of them was stored, or is
+// still running, a later send can conflict with it. Such a conflict is not real, and must not look so.
+type doubt struct {
+	mayBeApplied bool // a send went unanswered, or failed at the server
+	mayBeRunning bool // a send went unanswered
+}
+
+// note takes in an attempt that has its verdict.
+func (d *doubt) note(a *attempt, transient bool, s *sender) {
+	if a.neverSent || !isWrite(s.req) {
+		return
+	}
+	if hasUnansweredSend(a, s) {
+		d.mayBeApplied, d.mayBeRunning = true, true
+	}
+	if !transient || a.resp == nil || s.t.rules.saysNothingWasDone(a.resp) {
+		return
+	}
+	switch status := a.resp.StatusCode; status {
+	case http.StatusConflict, http.StatusPreconditionFailed, http.StatusTooManyRequests: // these turn a write away
+	default:
+		d.mayBeApplied = true
+		d.mayBeRunning = d.mayBeRunning || neterr.IsLostByGateway(status)
+	}
+}
+
+// hasUnansweredSend counts net/http's own resends too. A request with a body that is not idempotent has no
+// such send before its last, since it is repeated only if the server provably did nothing.
+func hasUnansweredSend(a *attempt, s *sender) bool {
+	return (s.idempotent || !hasBody(s.req)) && a.trace.Unanswered(a.err)
+}
+
+// misleads reports whether a's response is a conflict that may be with the call's own write.
+//
+// Any 412 may be, since vendors put preconditions in headers of their own and in queries.
+// A 409 has many other meanings, so it is doubted only under a standard precondition.
+func (d *doubt) misleads(a *attempt) bool {
+	if !d.mayBeApplied || a.resp == nil {
+		return false
+	}
+	return a.resp.StatusCode == http.StatusPreconditionFailed || a.resp.StatusCode == http.StatusConflict && isConditionalWrite(a.req)
+}
+
+type keyInUseKey struct{}
+
+// markKeyInUse tells the policies if a's 409 may come from an earlier send that still holds the idempotency key.
+// The IETF draft for Idempotency-Key gives that status for a key that is in use.
+func (d *doubt) markKeyInUse(a *attempt, s *sender) {
+	if a.resp == nil || a.resp.StatusCode != http.StatusConflict || !isWrite(a.req) || !idemkey.Sends(a.req.Header) {
+		return
+	}
+	if d.mayBeRunning || hasUnansweredSend(a, s) {
+		a.req = a.req.WithContext(context.WithValue(a.req.Context(), keyInUseKey{}, a.resp))
+	}
+}
+
+// isKeyInUse reports whether markKeyInUse has marked req for resp. Either may be nil.
+func isKeyInUse(req *http.Request, resp *http.Response) bool {
+	return req != nil && resp != nil && resp.StatusCode == http.StatusConflict && req.Context().Value(keyInUseKey{}) == resp
+}
+
+// needsEverySendCounted reports whether req is a write that a resend by net/http could put in conflict with itself.
+// Counting takes a trace, which allocates, so a plain PUT goes without.
+func needsEverySendCounted(req *http.Request) bool {
+	return isConditionalWrite(req) || isWrite(req) && idemkey.Has(req.Header)
+}
+
+// isWrite reports whether req's method is not safe, by the IANA registry.
+func isWrite(req *http.Request) bool {
+	switch methodOf(req) {
+	case "GET", "HEAD", "OPTIONS", "TRACE", "QUERY", "PRI", "PROPFIND", "REPORT", "SEARCH":
+		return false
+	}
+	return true
+}
+
+// isConditionalWrite reports whether req is a write with one of the preconditions of RFC 9110.
+func isConditionalWrite(req *http.Request) bool {
+	if !isWrite(req) {
+		return false
+	}
+	for name := range req.Header {
+		if strings.EqualFold(name, "If-Match") || strings.EqualFold(name, "If-None-Match") || strings.EqualFold(name, "If-Unmodified-Since") {
+			return true
+		}
+	}
+	return false
+}
