@@ -52,3 +52,42 @@ func TestNoCredentialReachesTheFile(t *testing.T) {
 		})
 	}
 }
+
+func TestACredentialIsHiddenHoweverItIsSpelled(t *testing.T) {
+	const secret = "wJalrXUtnFEMI/K7MDENG+bPxRfiCY=p@ss!w0rd&#1"
+	var everyByteEscaped string
+	for _, c := range secret {
+		everyByteEscaped += fmt.Sprintf(`\u%04X`, c)
+	}
+	spellings := map[string]string{
+		"as it is":      secret,
+		"JSON, by PHP":  strings.ReplaceAll(secret, "/", `\/`),
+		"JSON, by .NET": strings.ReplaceAll(secret, "+", `\u002B`),
+		"every byte":    everyByteEscaped,
+		"a URL":         url.QueryEscape(secret),
+		"twice":         url.QueryEscape(url.QueryEscape(secret)),
+		"HTML":          strings.NewReplacer("/", "&#x2F;", "+", "&#43;", "&", "&amp;").Replace(secret),
+		"lower case":    strings.ToLower(secret),
+		"its start":     secret[:12] + "...",
+	}
+	for place, sign := range map[string]func(*http.Request){
+		"a header": func(r *http.Request) { r.Header.Set("X-Api-Key", secret) },
+		"Basic":    func(r *http.Request) { r.SetBasicAuth("user", secret) },
+		"a query":  func(r *http.Request) { r.URL.RawQuery = "key=" + url.QueryEscape(secret) },
+		"a path":   func(r *http.Request) { r.URL.Path = "/bot" + secret },
+	} {
+		for name, spelled := range spellings {
+			bubble(t, place+", "+name, func(t *testing.T) {
+				server := retrytest.NewPipeServer(t, retrytest.Reply(403, `{"error":"key `+spelled+` may not post","type":"permission_denied"}`))
+				box := open(t, newPath(t), transportFunc(func(req *http.Request) (*http.Response, error) {
+					req = req.Clone(req.Context())
+					sign(req)
+					return server.Transport().RoundTrip(req)
+				}))
+				enqueue(t, box, server.URL, "a")
+				require.NoError(t, box.Drain(t.Context()))
+				assert.JSONEq(t, `{"error":"key [hidden] may not post","type":"permission_denied"}`, all(t, box.Dead())[0].LastBody)
+			})
+		}
+	}
+}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -36,6 +38,7 @@ func connect(target string) (*client, error) {
 	if err != nil || base.User != nil || base.RawQuery != "" {
 		return nil, usageError("the URL is malformed, or has a password or a query; put a token in $OUTBOX_TOKEN")
 	}
+	base.Path = cmp.Or(base.Path, "/") // or else JoinPath would make a relative path
 	web := &http.Client{Timeout: time.Minute, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	return &client{base: base, close: func() error { return nil }, send: func(req *http.Request) (*http.Response, error) {
 		if token := strings.TrimSpace(os.Getenv("OUTBOX_TOKEN")); token != "" {
@@ -121,7 +124,8 @@ func call[T any](c *client, method, route string, query url.Values) (answer T, _
 	}
 	defer resp.Body.Close()
 	var failure outboxapi.Failure
-	body, isAPI := json.NewDecoder(resp.Body), resp.Header.Get("Content-Type") == "application/json"
+	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")) // a proxy may add a charset
+	body, isAPI := json.NewDecoder(resp.Body), mediaType == "application/json"
 	switch {
 	case isAPI && resp.StatusCode == http.StatusOK:
 		err = body.Decode(&answer)

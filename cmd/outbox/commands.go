@@ -54,7 +54,8 @@ func commandFor(name string, args []string) (command, error) {
 	case name == "show" && len(args) == 1:
 		ids, err := parseIDs(args)
 		return func(c *client) (report, error) {
-			return reportOf(call[details](c, http.MethodGet, fmt.Sprint("messages/", ids[0]), nil))
+			message, err := call[details](c, http.MethodGet, fmt.Sprint("messages/", ids[0]), nil)
+			return reportOf(message.masked(), err)
 		}, err
 	case edit.did != "" && len(args) > 0:
 		ids, err := parseIDs(args)

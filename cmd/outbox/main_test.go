@@ -29,7 +29,7 @@ func sample(t *testing.T) string {
 	synctest.Test(t, func(t *testing.T) {
 		server := retrytest.NewPipeServer(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			w.WriteHeader(http.StatusGone)
-			_, _ = io.WriteString(w, "no such hook"+hostile)
+			_, _ = io.WriteString(w, "no such hook for CRED1"+hostile)
 		}))
 		box, err := outbox.Open(path, &http.Client{Transport: server.Transport()})
 		require.NoError(t, err)
@@ -38,6 +38,7 @@ func sample(t *testing.T) string {
 			req, err := http.NewRequest(http.MethodPost, "http://hooks.test/"+string(rune('a'+i))+"?token=secret\u009b", strings.NewReader(body))
 			require.NoError(t, err)
 			req.Header.Set("Note", "\u009b\t.")
+			req.Header["X-Api-Key"], req.Header["x-auth-token"], req.Header["Client-Secret"] = []string{"CRED1"}, []string{"CRED2"}, []string{"CRED3", "CRED4"}
 			_, err = box.Enqueue(req)
 			require.NoError(t, err)
 		}
@@ -176,4 +177,30 @@ func TestOneLongURLDoesNotWidenAList(t *testing.T) {
 	var out strings.Builder
 	require.NoError(t, write(&out, summaries{{URL: strings.Repeat("é", 8000)}, {URL: "http://short"}}, false))
 	assert.Less(t, out.Len(), 700)
+}
+
+func TestShowMasksCredentials(t *testing.T) {
+	path := sample(t)
+	for _, shown := range []string{succeed(t, "show", path, "1"), succeed(t, "show", path, "1", "-json")} {
+		assert.NotContains(t, shown, "CRED")
+		assert.Regexp(t, `(?s)X-Api-Key.{1,20}\[hidden\]`, shown)
+		assert.Regexp(t, `(?s)Idempotency-Key.{1,20}[0-9a-f-]{36}`, shown)
+	}
+}
+
+func TestAHandlerOnAPortOfItsOwnBehindAProxy(t *testing.T) {
+	box, err := outbox.Open(sample(t), nil)
+	require.NoError(t, err)
+	defer box.Close()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		answer := httptest.NewRecorder()
+		outbox.Handler(box, func(*http.Request) bool { return true }).ServeHTTP(answer, r)
+		w.Header().Set("Content-Type", "Application/JSON; charset=UTF-8")
+		w.WriteHeader(answer.Code)
+		_, _ = answer.Body.WriteTo(w)
+	}))
+	defer server.Close()
+	assert.Equal(t, "deleted  1\n", succeed(t, "delete", server.URL, "1"))
+	_, stderr, _ := invoke("delete", server.URL, "1")
+	assert.Contains(t, stderr, "no such message")
 }

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/http"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -17,6 +19,7 @@ import (
 	"unicode/utf16"
 	"unicode/utf8"
 
+	"github.com/retry/retry/internal/idemkey"
 	"github.com/retry/retry/internal/outboxapi"
 )
 
@@ -103,6 +106,26 @@ func (all summaries) rows() [][]string {
 }
 
 type details outboxapi.Details
+
+var secretHeader = regexp.MustCompile(`(?i)key|token|secret|password`)
+
+// masked returns d without the values of headers whose names suggest a credential, also where the answer quotes them.
+func (d details) masked() details {
+	const mask = "[hidden]"
+	d.Header = d.Header.Clone()
+	for name, values := range d.Header {
+		if !secretHeader.MatchString(name) || idemkey.Has(http.Header{name: nil}) {
+			continue
+		}
+		for i, value := range values {
+			if value != "" {
+				d.LastBody = strings.ReplaceAll(d.LastBody, value, mask)
+			}
+			values[i] = mask
+		}
+	}
+	return d
+}
 
 func (d details) rows() [][]string {
 	rows := [][]string{
