@@ -164,17 +164,17 @@ func TestRetryNow(t *testing.T) {
 
 func TestDeadLettersAndRequeue(t *testing.T) {
 	for name, tc := range map[string]struct {
-		status, failures, attempts int
-		opt                        outbox.Option
-		reason                     outbox.Reason
+		status, attempts int
+		opt              outbox.Option
+		reason           outbox.Reason
 	}{
-		"rejected":      {422, 1, 1, nil, outbox.Rejected},
-		"attempts used": {500, 11, 11, nil, outbox.AttemptsUsed},
-		"schedule ends": {500, 3, 3, outbox.WithBackoff(backoff.Config{MaxRetries: 2}), outbox.AttemptsUsed},
-		"expired":       {401, 5, 0, outbox.WithBackoff(backoff.Config{Base: time.Hour, MaxRetries: 1}), outbox.Expired},
+		"rejected":      {422, 1, nil, outbox.Rejected},
+		"attempts used": {500, 11, nil, outbox.AttemptsUsed},
+		"schedule ends": {500, 3, outbox.WithBackoff(backoff.Config{MaxRetries: 2}), outbox.AttemptsUsed},
+		"expired":       {401, 0, outbox.WithBackoff(backoff.Config{Base: time.Hour, MaxRetries: 1}), outbox.Expired},
 	} {
 		bubble(t, name, func(t *testing.T) {
-			server := retrytest.NewPipeServer(t, append(slices.Repeat([]http.Handler{retrytest.Status(tc.status)}, tc.failures), retrytest.Status(200))...)
+			server := retrytest.NewPipeServer(t, retrytest.For(25*time.Hour, retrytest.Status(tc.status), retrytest.Status(200)))
 			var last outbox.Event
 			box := open(t, newPath(t), server.Transport(), tc.opt, outbox.WithObserver(func(e outbox.Event) { last = e }))
 			id := enqueue(t, box, server.URL, "a")

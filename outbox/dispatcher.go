@@ -27,9 +27,10 @@ func (d *dispatcher) run(ctx context.Context, fail context.CancelCauseFunc, idle
 		j, ok, wait := d.schedule.take()
 		if ok {
 			jobs.Go(func() {
-				defer d.schedule.end(j)
-				if err := d.do(ctx, j); err != nil {
-					fail(err)
+				for more := true; more; j, more = d.schedule.end(j) {
+					if err := d.do(ctx, j); err != nil {
+						fail(err)
+					}
 				}
 			})
 			continue
@@ -80,7 +81,7 @@ func (d *dispatcher) do(ctx context.Context, j job) error {
 
 // settle stores what came of a job, and then tells the observers.
 func (d *dispatcher) settle(j job, st state, o outcome, e Event) error {
-	st = j.origin.apply(st, o, j.othersAccepted)
+	st = j.origin.apply(st, o, j)
 	err := d.file.update(func(s *store) error {
 		switch _, found := s.state(j.id); {
 		case !found: // it was deleted meanwhile

@@ -18,8 +18,11 @@ type entry struct {
 type miss struct {
 	until      time.Time // the end of the message's own wait
 	firm       bool      // Wake leaves that wait alone
-	offline    bool
-	unanswered bool // a try may have been cut short by a crash
+	answered   bool      // it got a status
+	unanswered bool      // a try may have been cut short by a crash
+
+	ownFault  bool // there is no sign that every other message would have missed too
+	overtaken bool // a later message with its key has been delivered
 
 	deniedSince time.Time // zero unless the message is denied
 	deniedAfter int64     // how many jobs its origin had begun by then
@@ -27,13 +30,28 @@ type miss struct {
 
 func (e *entry) denied() bool { return e.miss != nil && !e.miss.deniedSince.IsZero() }
 
+func (e *entry) wasAnswered() bool { return e.denied() || e.miss != nil && e.miss.answered }
+
+func (e *entry) firmlyWaitsAt(t time.Time) bool {
+	return e.miss != nil && e.miss.firm && e.miss.until.After(t)
+}
+
+// endWait ends the message's own wait, unless that is firm.
+func (e *entry) endWait() {
+	if e.miss != nil && !e.miss.firm {
+		e.miss.until = time.Time{}
+	}
+}
+
 // A keyQueue is the pending messages that have one origin and one key. They go in the order of their
-// IDs, one at a time. The exception is that denied ones may be passed.
+// IDs, one at a time. The exception is in passing.go.
 type keyQueue struct {
 	key     orderKey
 	entries []*entry
-	passed  int  // so many at the front are denied, and the one after them is tried next
 	busy    bool // one has a job
+
+	passesLeft int // how many later messages may be tried as soon as that job ends
+	lastSearch int // how many the key's last search could try
 
 	misses     int   // since its last delivery, but for lost races for a rate limit
 	lastMissed int64 // the number of the last job that missed
@@ -43,17 +61,7 @@ type keyQueue struct {
 	waitPlace, turnPlace, likelyPlace, expiryPlace int
 }
 
-func (q *keyQueue) current() *entry { return q.entries[q.passed] }
-
-// goBack returns to the messages that were passed, unless the server has put the first of them off for long.
-func (q *keyQueue) goBack(now time.Time) {
-	if q.passed == 0 {
-		return
-	}
-	if m := q.entries[0].miss; m == nil || !m.firm || m.until.Sub(now) <= redirectSpacing {
-		q.passed = 0
-	}
-}
+func (q *keyQueue) first() *entry { return q.entries[0] }
 
 func (q *keyQueue) find(id ID) (i int, found bool) {
 	return slices.BinarySearchFunc(q.entries, id, func(e *entry, id ID) int { return cmp.Compare(e.id, id) })
@@ -61,7 +69,7 @@ func (q *keyQueue) find(id ID) (i int, found bool) {
 
 func (q *keyQueue) insert(e *entry) {
 	i, _ := q.find(e.id)
-	q.entries, q.passed = slices.Insert(q.entries, i, e), min(q.passed, i)
+	q.entries = slices.Insert(q.entries, i, e)
 }
 
 func (q *keyQueue) removeAt(i int) {
@@ -70,33 +78,31 @@ func (q *keyQueue) removeAt(i int) {
 	} else {
 		q.entries = slices.Delete(q.entries, i, i+1)
 	}
-	if i < q.passed {
-		q.passed--
-	}
-	if q.passed == len(q.entries) {
-		q.passed = 0
-	}
 }
 
-// nextToExpire returns the message that is to expire first, and when. One that keeps missing expires
-// early if need be, so that each of those behind it can be tried before it expires too.
-func (q *keyQueue) nextToExpire(r *rules) (_ *entry, at time.Time, early bool) {
-	current, behind := q.current(), q.entries[q.passed+1:]
-	at = q.entries[0].enqueued.Add(r.ttl)
-	if len(behind) > 0 && current.miss != nil && !current.miss.offline {
-		needed := min(time.Duration(len(behind)+1)*min(r.timeout, time.Minute), r.ttl/10)
-		if giveWay := behind[0].enqueued.Add(r.ttl - needed); giveWay.Before(at) {
-			return current, giveWay, true
-		}
+// lastCall returns when the first message must stop holding up the others, so that each can be tried before it expires.
+func (q *keyQueue) lastCall(r *rules) time.Time {
+	if len(q.entries) == 1 {
+		return q.first().enqueued.Add(r.ttl)
 	}
-	return q.entries[0], at, false
+	needed := min(time.Duration(len(q.entries))*min(r.timeout, time.Minute), r.ttl/10)
+	return q.entries[1].enqueued.Add(r.ttl - needed)
+}
+
+// expiry returns when the first message expires. That is early if it holds up others by a fault of its own.
+func (q *keyQueue) expiry(r *rules) (at time.Time, early bool) {
+	at = q.first().enqueued.Add(r.ttl)
+	if m, lastCall := q.first().miss, q.lastCall(r); m != nil && m.ownFault && lastCall.Before(at) {
+		return lastCall, true
+	}
+	return at, false
 }
 
 func expiresFirst(a, b *keyQueue) bool { return a.deadline.Before(b.deadline) }
 
 // dueFirst is the order in which keys take turns.
 func dueFirst(a, b *keyQueue) bool {
-	return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.current().id, b.current().id)) < 0
+	return cmp.Or(a.due.Compare(b.due), cmp.Compare(a.first().id, b.first().id)) < 0
 }
 
 // likelyFirst is the order of keys while there is a gap between tries. One that has just come is likelier to be good

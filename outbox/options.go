@@ -115,12 +115,14 @@ func WithRetryAfter(policy func(*http.Response) (time.Duration, bool)) Option {
 }
 
 // WithBackoff sets the waits between attempts. The default starts at 1 s and doubles up to 5 min,
-// with equal jitter. No wait is under 10 ms. MaxRetries limits the attempts that count, as
+// with equal jitter. No wait is under 10 ms, or over half of the time until the message expires.
+// MaxRetries limits the attempts that count, as
 // [WithMaxAttempts] does.
 func WithBackoff(cfg backoff.Config) Option { return option(func(c *config) { c.backoff = cfg }) }
 
 // WithMaxAttempts sets how many transient failures make a message a dead letter. A 429, being offline
-// and a client that declines to send do not count. The default is 11. Below 1 means 1.
+// and a client that declines to send do not count. A gateway's 502, 503 or 504 counts, but kills a message
+// only once its origin has taken another. The default is 11. Below 1 means 1.
 func WithMaxAttempts(n int) Option { return option(func(c *config) { c.maxAttempts = max(n, 1) }) }
 
 // WithTTL sets the age at which a message becomes a dead letter. The

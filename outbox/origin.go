@@ -22,6 +22,7 @@ type origin struct {
 	busy               int
 	denied             map[orderKey]*keyQueue // those with a message that it has denied since it last accepted one
 	timedOut           bool                   // its last try did
+	searchSavedSince   time.Time              // the time since then pays for a search; see passing.go
 
 	// The schedule ranks its origins by when they have a job.
 	due, lastBegan time.Time
@@ -35,6 +36,8 @@ type job struct {
 	unanswered     bool // as in miss
 	othersAccepted bool // the origin has taken another message since it first denied this one
 	afterTimeout   bool // the origin's last try had timed out
+	outOfTurn      bool // earlier messages with its key have just been turned away
+	passesLeft     int  // if it is turned away too, so many more may be tried
 
 	origin *origin
 	queue  *keyQueue
@@ -64,16 +67,18 @@ func (o *origin) change(q *keyQueue, now time.Time, edit func()) {
 	o.paceOf(q).set(q, false)
 	o.waiting.Set(q, false)
 	o.expiring.Set(q, false)
-	switch edit(); {
+	edit()
+	switch {
 	case q.busy:
 	case len(q.entries) == 0:
 		delete(o.keys, q.key)
 		delete(o.denied, q.key)
 	default:
-		if q.due = now; q.current().miss != nil {
-			q.due = later(now, q.current().miss.until)
+		q.due = now
+		if q.first().miss != nil {
+			q.due = later(now, q.first().miss.until)
 		}
-		_, q.deadline, _ = q.nextToExpire(o.rules)
+		q.deadline, _ = q.expiry(o.rules)
 		o.waiting.Set(q, true)
 		o.expiring.Set(q, true)
 	}
@@ -105,17 +110,22 @@ func (o *origin) next(now time.Time) (q *keyQueue, at time.Time, expire bool) {
 
 // begin starts a job that next has named.
 func (o *origin) begin(q *keyQueue, expire bool, now time.Time) job {
-	e := q.current()
-	if expiring, _, early := q.nextToExpire(o.rules); !expire {
+	if _, early := q.expiry(o.rules); !expire {
 		o.paceOf(q).last = now
-	} else if e = expiring; early {
+	} else if early {
 		o.missing.gap = 0 // those behind it have no time for one
 	}
-	o.jobs, o.lastBegan = o.jobs+1, now
+	j := o.newJob(q, q.first(), now)
+	j.expire = expire
 	o.change(q, now, func() { q.busy = true })
+	return j
+}
+
+func (o *origin) newJob(q *keyQueue, e *entry, now time.Time) job {
+	o.jobs, o.lastBegan = o.jobs+1, now
 	return job{
-		id: e.id, expire: expire, unanswered: e.miss != nil && e.miss.unanswered, afterTimeout: o.timedOut,
-		othersAccepted: e.denied() && o.lastAccepted > e.miss.deniedAfter, origin: o, queue: q, number: o.jobs,
+		id: e.id, unanswered: e.miss != nil && e.miss.unanswered, afterTimeout: o.timedOut,
+		othersAccepted: e.denied() && (e.miss.overtaken || o.lastAccepted > e.miss.deniedAfter), origin: o, queue: q, number: o.jobs,
 	}
 }
 
@@ -124,13 +134,18 @@ func (o *origin) delivered(j job, now time.Time) {
 	if len(o.denied) > 0 && o.missing.misses >= missesToSlow { // a token may have been renewed
 		o.wake(o.denied, now, (*entry).denied)
 	}
-	j.queue.misses = 0
-	for _, e := range j.queue.entries[:j.queue.passed] { // those that it passed get their next try at once
-		if e.denied() && !e.miss.firm {
-			e.miss.until = time.Time{}
+	j.queue.misses, j.queue.lastSearch = 0, 0
+	passed, _ := j.queue.find(j.id)
+	for _, e := range j.queue.entries[:passed] { // these get their next try at once
+		e.endWait()
+		if e.miss != nil {
+			e.miss.overtaken = true
 		}
 	}
-	j.queue.goBack(now)
+	// The server has put the first of them off for long, and has now shown that it takes others.
+	if passed > 0 && j.queue.first().firmlyWaitsAt(now.Add(redirectSpacing)) {
+		j.queue.passesLeft = 1
+	}
 	o.lastAccepted, o.denied = max(o.lastAccepted, j.number), map[orderKey]*keyQueue{}
 	o.good.delivered()
 	o.missing.delivered()
@@ -148,6 +163,7 @@ func (o *origin) missed(j job, out outcome, st state, now time.Time) {
 		q.misses++
 	}
 	q.lastMissed = j.number
+	q.passesLeft = o.passesAfter(j, out, st, now)
 	i, isPending := q.find(j.id)
 	if !isPending { // the gaps between messages that die take at most a quarter of the TTL
 		most := o.ttl / 4 / time.Duration(o.pending+1)
@@ -155,26 +171,27 @@ func (o *origin) missed(j job, out outcome, st state, now time.Time) {
 		return
 	}
 	e, m := q.entries[i], missOf(st, now)
-	if m.offline, m.deniedAfter = out.kind == offline, o.jobs; e.denied() {
+	m.deniedAfter = o.jobs
+	if e.denied() {
 		m.deniedAfter = e.miss.deniedAfter
 	}
-	if e.miss = m; e.denied() {
-		o.denied[q.key] = q
+	if e.miss != nil && e.miss.overtaken && out.kind != offline {
+		m.overtaken, m.ownFault = true, true
 	}
-	if first := q.entries[0]; e.denied() && !m.offline && i == q.passed && first.denied() && o.deniedTooLong(first.miss.deniedSince, now) {
-		q.passed = (q.passed + 1) % len(q.entries)
+	e.miss = m
+	if e.denied() {
+		o.denied[q.key] = q
 	}
 }
 
-// wake ends the waits of the messages that match, unless they are firm. Each of keys starts again from its first.
+// wake ends the waits of the messages that match, unless they are firm.
 func (o *origin) wake(keys map[orderKey]*keyQueue, now time.Time, matches func(*entry) bool) {
 	o.good.last, o.missing.last = time.Time{}, time.Time{}
 	for _, q := range keys {
 		o.change(q, now, func() {
-			q.goBack(now)
 			for _, e := range q.entries {
-				if e.miss != nil && !e.miss.firm && matches(e) {
-					e.miss.until = time.Time{}
+				if matches(e) {
+					e.endWait()
 				}
 			}
 		})

@@ -6,9 +6,9 @@
 // letter, which stays until [Outbox.Requeue] or [Outbox.Delete]. A 429 and being offline use up no attempts.
 //
 // The messages to one origin go in order, one at a time, unless [WithOrdering] divides them. One origin
-// never holds up another. There is one exception to order. A redirect, which is never followed, or a
-// 401, 407 or 511 may be about all messages (a captive portal, an expired token) or about one. After
-// some minutes of that, later messages are tried, and may arrive first.
+// never holds up another. There is one exception to order. A redirect, which is never followed, a 401 or a
+// gateway's 503 may be about all messages or about one. So after some minutes of that, each time that a
+// message is turned away the next is tried at once, and may arrive first.
 package outbox
 
 import (

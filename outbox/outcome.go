@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"net/http"
 	"time"
+
+	"github.com/retry/retry/internal/neterr"
 )
 
 const (
@@ -32,6 +34,7 @@ type outcome struct {
 	kind       outcomeKind
 	reason     Reason // only if it is untried
 	at         time.Time
+	took       time.Duration
 	unanswered bool // the request may have reached the server, which has not said what it did
 	timedOut   bool
 
@@ -57,19 +60,21 @@ func (r *rules) deniedTooLong(since, now time.Time) bool {
 
 func (r *rules) longestDenial() time.Duration { return min(3*time.Minute, r.ttl/4) }
 
-// apply returns a message's state after an outcome. othersAccepted says that its origin has taken
-// another message since it first denied this one.
-func (r *rules) apply(st state, o outcome, othersAccepted bool) state {
-	if o.kind == rejected && o.status == http.StatusConflict && st.unanswered {
-		o.kind = failed // the earlier attempt may still be running
-	}
-	// A gateway answers so while its receiver is down, which says nothing of the message. So from its last attempt
-	// on it is like one that has long been denied: it holds up no other, and dies only if another is accepted.
-	receiverDown := o.kind == failed && (o.status == http.StatusBadGateway || o.status == http.StatusServiceUnavailable)
-	if receiverDown && st.attempts+1 >= r.maxAttempts {
-		o.kind, st.attempts, st.deniedSince = denied, max(st.attempts, r.maxAttempts), o.at.Add(-r.longestDenial())
-	}
+// apply returns a message's state after the outcome of its job.
+func (r *rules) apply(st state, o outcome, j job) state {
 	st.unanswered = st.unanswered || o.unanswered
+	if o.kind == rejected && o.status == http.StatusConflict && st.unanswered {
+		o.kind = failed // an earlier send may still be running
+	}
+	// A gateway's answer says nothing of the message. So it uses no attempt of one that was tried out of turn.
+	usesAttempt := o.kind == rejected || o.kind == redirected || o.kind == failed && (!j.outOfTurn || !isReceiverDown(o.status))
+	// If it ends a message's attempts, the message is from then on like one that has long been denied.
+	// It holds up no other, and dies only if another is accepted.
+	spared := usesAttempt && o.kind == failed && r.isSpared(st, o)
+	if spared {
+		o.kind, usesAttempt = denied, false
+		st.attempts, st.deniedSince = max(st.attempts, r.maxAttempts), o.at.Add(-r.longestDenial())
+	}
 	switch o.kind {
 	case stopped, untried:
 		st.reason = o.reason
@@ -85,22 +90,46 @@ func (r *rules) apply(st state, o outcome, othersAccepted bool) state {
 	}
 	st.lastStatus, st.lastError, st.lastBody = o.status, o.err, o.body
 
-	if st.freeTries++; o.kind == rejected || o.kind == failed || o.kind == redirected {
+	if usesAttempt {
 		st.attempts, st.freeTries = st.attempts+1, 0
+	} else {
+		st.freeTries++
 	}
-	switch singledOut := o.kind != offline && othersAccepted && r.deniedTooLong(st.deniedSince, o.at); {
-	case o.kind == rejected, singledOut && !receiverDown:
+	switch singledOut := o.kind != offline && j.othersAccepted && r.deniedTooLong(st.deniedSince, o.at); {
+	case o.kind == rejected, singledOut && !spared:
 		st.reason = Rejected
-	case singledOut, st.freeTries == 0 && st.attempts >= r.maxAttempts:
+	case singledOut, usesAttempt && st.attempts >= r.maxAttempts:
 		st.reason = AttemptsUsed
 	}
+	st.wait, st.firm = r.nextWait(st, o, j.outOfTurn)
+	return st
+}
 
-	st.wait, st.firm = wait{o.at, r.delay(cmp.Or(st.freeTries, st.attempts))}, false
+// isReceiverDown reports whether status is what a gateway answers while its receiver is down.
+func isReceiverDown(status int) bool {
+	return status == http.StatusServiceUnavailable || neterr.IsLostByGateway(status)
+}
+
+// isSpared reports whether a message outlives o, a transient failure, though that leaves it no attempt.
+// It does if its receiver seems to be down. One other failure amid a gateway's answers does not show otherwise.
+func (r *rules) isSpared(st state, o outcome) bool {
+	sparedBefore := st.attempts >= r.maxAttempts && st.freeTries > 0
+	return sparedBefore || st.attempts+1 >= r.maxAttempts && (isReceiverDown(o.status) || isReceiverDown(st.lastStatus))
+}
+
+// nextWait returns a message's wait after a miss, and whether that is firm.
+func (r *rules) nextWait(st state, o outcome, outOfTurn bool) (_ wait, firm bool) {
+	// As the TTL nears the waits shrink, so that a receiver which is back in time gets the message.
+	timeLeft := r.ttl - o.at.Sub(st.enqueued)
+	length := min(r.delay(cmp.Or(st.freeTries, st.attempts)), max(timeLeft/2, time.Second))
+	if outOfTurn {
+		length = 0 // it waits for those before it
+	}
 	if o.asked >= minWait {
-		st.wait.length, st.firm = min(o.asked, longestRetryAfter), true
+		length, firm = min(o.asked, longestRetryAfter), true
 	}
 	if o.kind == redirected {
-		st.wait.length, st.firm = max(st.wait.length, redirectSpacing), true
+		length, firm = max(length, redirectSpacing), true
 	}
-	return st
+	return wait{o.at, length}, firm
 }

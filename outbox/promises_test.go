@@ -17,7 +17,7 @@ import (
 	"github.com/retry/retry/outbox"
 )
 
-var receivers = flag.Int("receivers", 40, "how many TestPromisesHoldForDrawnReceivers draws")
+var receivers = flag.Int("receivers", 40, "how many receivers each test of the promises draws")
 
 // A receiver is one host with many customers. It may limit its rate, has customers whose URL is bad, and
 // has one spell in which it takes nothing.
@@ -71,16 +71,30 @@ func (r receiver) play(t *testing.T) ([]arrival, []outbox.Message) {
 			enqueue(t, box, someURL+customer, strconv.Itoa(n))
 		}
 	}
+	box = drainWithRestarts(t, box, r.restartEvery, path, server, byCustomer)
+	return server.seen(func(arrival) bool { return true }), all(t, box.Dead())
+}
+
+// drainWithRestarts opens the file again at each interval, and returns the outbox once nothing is pending.
+func drainWithRestarts(t *testing.T, box *outbox.Outbox, every time.Duration, path string, server *site, opts ...outbox.Option) *outbox.Outbox {
 	for {
-		ctx, cancel := context.WithTimeout(t.Context(), r.restartEvery)
+		ctx, cancel := context.WithTimeout(t.Context(), every)
 		err := box.Drain(ctx)
-		if cancel(); err == nil {
-			return server.seen(func(arrival) bool { return true }), all(t, box.Dead())
+		cancel()
+		if err == nil {
+			return box
 		}
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.NoError(t, box.Close())
-		box = unsynced(t, path, server, byCustomer)
+		box = unsynced(t, path, server, opts...)
 	}
+}
+
+// cameBackInAPass reports whether the receiver came back between two tries that followed each other at once.
+// No sender can tell that from a first message that is bad.
+func cameBackInAPass(arrivals []arrival, back time.Duration) bool {
+	first := slices.IndexFunc(arrivals, func(a arrival) bool { return a.at >= back })
+	return first > 0 && arrivals[first].at-arrivals[first-1].at <= 50*time.Millisecond
 }
 
 func TestPromisesHoldForDrawnReceivers(t *testing.T) {
@@ -101,9 +115,8 @@ func TestPromisesHoldForDrawnReceivers(t *testing.T) {
 					duringSpell++
 				}
 			}
-			mayBePassed := (r.spell.code == 401 || r.spell.code == 302 || r.spell.code == 503) && r.until > 3*time.Minute
 			for path, bodies := range order {
-				assert.True(t, slices.IsSorted(bodies) || mayBePassed, "%s got %v", path, bodies)
+				assert.True(t, slices.IsSorted(bodies) || cameBackInAPass(arrivals, r.until), "%s got %v", path, bodies)
 			}
 			needed := time.Duration(float64(r.good*r.each) / float64(r.limit) * float64(time.Second))
 			if r.until > r.from || r.limit != rate.Inf { // a good key that has missed too can only be found by trying each
@@ -113,7 +126,7 @@ func TestPromisesHoldForDrawnReceivers(t *testing.T) {
 
 			spell := r.until - r.from
 			eachStart := (1 + int(spell/r.restartEvery)) * (30 + r.good + r.bad)
-			assert.LessOrEqual(t, duringSpell, eachStart+2*int(spell.Minutes()), "a receiver that takes nothing gets few requests")
+			assert.LessOrEqual(t, duringSpell, eachStart+5*int(spell.Minutes())/2, "a receiver that takes nothing gets few requests")
 		})
 	}
 }
@@ -127,6 +140,62 @@ func TestLosingRacesForARateLimitPutsNoKeyBehindBadOnes(t *testing.T) {
 			accepted := slices.DeleteFunc(arrivals, func(a arrival) bool { return a.code != 200 })
 			require.Len(t, accepted, r.good*r.each)
 			assert.Less(t, accepted[len(accepted)-1].at, time.Hour)
+		})
+	}
+}
+
+// A downtime is a backlog, and a receiver that is down when that is enqueued.
+type downtime struct {
+	keys, messages int
+	answers        []int // it gives these at random; 0 refuses the connection
+	ttl, lasts     time.Duration
+	takes          time.Duration
+	restartEvery   time.Duration
+}
+
+func drawDowntime(random *rand.Rand) downtime {
+	d := downtime{
+		keys: oneOf(random, 1, 1, 3, 20), messages: oneOf(random, 1, 5, 40, 300), ttl: oneOf(random, time.Hour, 24*time.Hour),
+		takes: oneOf(random, 0, 50*time.Millisecond), restartEvery: oneOf(random, 50*time.Minute, 48*time.Hour),
+	}
+	for range 1 + random.IntN(5) {
+		d.answers = append(d.answers, oneOf(random, 0, 502, 503, 504))
+	}
+	// It is back in time: for the minute between two tries, and then to take the backlog.
+	latest := d.ttl - 70*time.Second - 2*time.Duration(d.messages)*d.takes
+	d.lasts = oneOf(random, latest, time.Duration(random.Int64N(int64(latest))))
+	return d
+}
+
+func TestAReceiverThatIsBackInTimeGetsEveryMessageInOrder(t *testing.T) {
+	for seed := range uint64(*receivers) {
+		random := rand.New(rand.NewPCG(seed, 33))
+		d := drawDowntime(random)
+		bubble(t, fmt.Sprint(seed), func(t *testing.T) {
+			t.Logf("%+v", d)
+			back := time.Now().Add(d.lasts)
+			server := newSite(func(_, _ string) answer {
+				if time.Now().Before(back) {
+					return answer{code: oneOf(random, d.answers...)}
+				}
+				return answer{code: 200}
+			})
+			server.takes = d.takes
+			path, opts := newPath(t), []outbox.Option{byCustomer, outbox.WithTTL(d.ttl)}
+			box := unsynced(t, path, server, opts...)
+			for i := range d.messages {
+				enqueue(t, box, someURL+strconv.Itoa(i%d.keys), fmt.Sprintf("%03d", i))
+			}
+			require.Empty(t, all(t, drainWithRestarts(t, box, d.restartEvery, path, server, opts...).Dead()))
+
+			arrivals, order := server.seen(func(arrival) bool { return true }), map[string][]string{}
+			for _, a := range server.seen(func(a arrival) bool { return a.code == 200 }) {
+				order[a.path] = append(order[a.path], a.body)
+			}
+			assert.Len(t, server.accepted(), d.messages)
+			for key, bodies := range order {
+				assert.True(t, slices.IsSorted(bodies) || d.takes > 0 && cameBackInAPass(arrivals, d.lasts), "%s got %v", key, bodies)
+			}
 		})
 	}
 }

@@ -108,8 +108,9 @@ func TestAnyMixOfAnswersOutagesRestartsAndKeys(t *testing.T) {
 				_, dies := dead[earlier]
 				before, tried := last[earlier]
 				comesAgain := slices.ContainsFunc(arrivals, func(b arrival) bool { return b.body == before.body && b.at > a.at })
-				wasRefused := before.code == 401 || before.code/100 == 3 || before.code == 429 || before.code == 503 && tries[earlier] >= 11
-				require.True(rt, tried && (!comesAgain || wasRefused) || !tried && dies, "message %d passed %d", i, earlier)
+				wasRefused := before.code == 401 || before.code/100 == 3 || before.code == 503 || before.code < 0 && tries[earlier] > 11
+				justRefused := wasRefused && a.at-before.at < 30*time.Second // those in between may take until their timeout
+				require.True(rt, tried && (!comesAgain || justRefused) || !tried && dies, "message %d passed %d", i, earlier)
 			}
 			last[i], tries[i] = a, tries[i]+1
 		}

@@ -3,6 +3,7 @@ package outbox_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strconv"
@@ -84,7 +85,11 @@ func TestAMessageThatAloneGets503HoldsItsKeyOnlyForItsAttempts(t *testing.T) {
 				time.Sleep(4 * time.Hour)
 				good, lastAttempt := server.seen(func(a arrival) bool { return !isBad(a) }), server.seen(isBad)[10].at
 				require.Len(t, good, 3)
-				assert.Less(t, good[2].at, max(lastAttempt, later)+2*time.Minute, "only the gap between tries")
+				held := 2 * time.Minute // the gap between tries
+				if later > 0 && bad.header != nil {
+					held += 10 * time.Minute // it must be turned away again, and no sooner than the server asked
+				}
+				assert.Less(t, good[2].at, max(lastAttempt, later)+held)
 				assert.Equal(t, outbox.AttemptsUsed, all(t, box.Dead())[0].Reason)
 			})
 		}
@@ -194,7 +199,7 @@ func TestWhileAllAreDeniedNobodyDies(t *testing.T) {
 				enqueue(t, box, someURL, numbered("", 30)...)
 				runFor(t, box, 10*time.Hour)
 				assert.Len(t, all(t, box.Pending()), 30)
-				assert.Less(t, len(server.seen(func(arrival) bool { return true })), 650, "about one a minute")
+				assert.Less(t, len(server.seen(func(arrival) bool { return true })), 2*650, "one or two a minute")
 
 				now = answer{code: 200}
 				require.NoError(t, box.Drain(t.Context()))
@@ -204,21 +209,83 @@ func TestWhileAllAreDeniedNobodyDies(t *testing.T) {
 	}
 }
 
-func TestOrderSurvivesADenialThatIsShortOrEndsWithWake(t *testing.T) {
+func TestOrderSurvivesADenial(t *testing.T) {
 	for _, length := range []time.Duration{2 * time.Minute, 2 * time.Hour} {
-		bubble(t, length.String(), func(t *testing.T) {
-			now := answer{code: 401}
-			server := newSite(func(_, _ string) answer { return now })
-			box := open(t, newPath(t), server)
-			enqueue(t, box, someURL, "a", "b", "c")
-			runFor(t, box, length)
-			if now = (answer{code: 200}); length > time.Hour {
-				box.Wake()
-			}
+		for _, end := range []string{"nothing", "Wake", "a restart"} {
+			bubble(t, length.String()+", then "+end, func(t *testing.T) {
+				now, path := answer{code: 401}, newPath(t)
+				server := newSite(func(_, _ string) answer { return now })
+				box := unsynced(t, path, server)
+				enqueue(t, box, someURL, numbered("", 9)...)
+				runFor(t, box, length)
+				now = answer{code: 200}
+				switch end {
+				case "Wake":
+					box.Wake()
+				case "a restart":
+					require.NoError(t, box.Close())
+					box = unsynced(t, path, server)
+				}
+				require.NoError(t, box.Drain(t.Context()))
+				assert.Equal(t, numbered("", 9), server.accepted())
+			})
+		}
+	}
+}
+
+func TestABadMessageInAnOutageReordersNoOthers(t *testing.T) {
+	for _, code := range []int{401, 503, 504} {
+		bubble(t, strconv.Itoa(code), func(t *testing.T) {
+			back := time.Now().Add(3 * time.Hour)
+			server := newSite(func(_, body string) answer {
+				if body == "bad" || time.Now().Before(back) {
+					return answer{code: code}
+				}
+				return answer{code: 200}
+			})
+			box := unsynced(t, newPath(t), server)
+			enqueue(t, box, someURL, append([]string{"bad"}, numbered("", 20)...)...)
 			require.NoError(t, box.Drain(t.Context()))
-			assert.Equal(t, []string{"a", "b", "c"}, server.accepted())
+			assert.Equal(t, numbered("", 20), server.accepted())
+			assert.Less(t, time.Since(back), 6*time.Minute)
 		})
 	}
+}
+
+func TestOneOtherFailureInAnOutageKillsNoMessage(t *testing.T) {
+	for _, odd := range []int{504, 500, -1} {
+		for _, at := range []int{10, 11, 12, 30} {
+			bubble(t, fmt.Sprint(odd, " at try ", at), func(t *testing.T) {
+				tries := 0
+				server := newSite(func(_, _ string) answer {
+					tries++
+					switch {
+					case tries == at:
+						return answer{code: odd}
+					case tries < 40:
+						return answer{code: 503}
+					}
+					return answer{code: 200}
+				})
+				box := unsynced(t, newPath(t), server)
+				enqueue(t, box, someURL, "a")
+				require.NoError(t, box.Drain(t.Context()))
+				assert.Len(t, server.accepted(), 1)
+			})
+		}
+	}
+}
+
+func TestAConflictIsTransientAfterNetHTTPsOwnResend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network, ok := &retrytest.Network{InMemory: true, KeepAlives: true}, retrytest.Status(200)
+		server := network.Serve(t, "http://hooks.test", ok, retrytest.LoseReply(ok), retrytest.Status(409), ok)
+		box := open(t, newPath(t), network.Transport())
+		enqueue(t, box, server.URL, "leaves a connection", "b")
+		require.NoError(t, box.Drain(t.Context()))
+		assert.Equal(t, []float64{0, 0, 0}, seconds(server)[:3], "the 409 came within the first try")
+		assert.Empty(t, all(t, box.Dead()))
+	})
 }
 
 func TestARedirectToTheSameHostUsesAnAttemptAMinute(t *testing.T) {

@@ -1,7 +1,6 @@
 package outbox
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -85,7 +84,12 @@ func steady(t, now time.Time) time.Time {
 }
 
 func missOf(st state, now time.Time) *miss {
-	return &miss{until: steady(st.wait.end(), now), firm: st.firm, deniedSince: steady(st.deniedSince, now)}
+	gotNoAnswer := st.lastStatus == 0 && (st.freeTries > 0 || st.attempts == 0) // it was offline, or the client declined
+	wasDenied := !st.deniedSince.IsZero() && st.freeTries > 0                   // and not by a redirect that uses attempts
+	return &miss{
+		until: steady(st.wait.end(), now), firm: st.firm, deniedSince: steady(st.deniedSince, now), answered: st.lastStatus != 0,
+		ownFault: !gotNoAnswer && !wasDenied && !isReceiverDown(st.lastStatus),
+	}
 }
 
 // add takes a message that is pending. crashed says that it may have been on its way when the process died.
@@ -97,21 +101,21 @@ func (s *schedule) add(st state, crashed bool) {
 			o.keys[st.key] = q
 		}
 		e := &entry{id: st.id, enqueued: steady(st.enqueued, now)}
-		crashed = crashed && (len(q.entries) == 0 || q.entries[len(q.entries)-1].denied()) // or its turn cannot have come
-		if tried := st.attempts > 0 || st.lastStatus != 0; tried || crashed || st.wait.length > 0 {
+		crashed = crashed && (len(q.entries) == 0 || q.entries[len(q.entries)-1].wasAnswered()) // or its turn cannot have come
+		if st.attempts > 0 || st.lastStatus != 0 || crashed || st.wait.length > 0 {
 			e.miss = missOf(st, now)
-			e.miss.offline, e.miss.unanswered = !tried, crashed
+			e.miss.unanswered = crashed
 		}
-		if o.pending++; e.denied() {
+		o.pending++
+		if e.denied() {
 			o.denied[q.key] = q
 		}
 		s.byAge.Set(e, true)
 		o.change(q, now, func() {
 			q.insert(e)
-			// If all before it have long been denied, it need not sit out their waits.
-			holdsUp := func(other *entry) bool { return !other.denied() || !o.deniedTooLong(other.miss.deniedSince, now) }
-			if n := len(q.entries) - 1; q.entries[n] == e && !q.busy && q.due.After(now) && !slices.ContainsFunc(q.entries[:n], holdsUp) {
-				q.passed = n
+			// If the one before it has long been denied, it need not sit out that one's wait.
+			if first := q.first(); len(q.entries) == 2 && first != e && first.denied() && o.deniedTooLong(first.miss.deniedSince, now) {
+				first.endWait()
 			}
 		})
 	})
@@ -146,8 +150,8 @@ func (s *schedule) endWait(st state) {
 			if m := q.entries[i].miss; m != nil {
 				m.until = time.Time{}
 			}
-			if i <= q.passed {
-				q.passed, q.misses, o.good.last = i, 0, time.Time{}
+			if i == 0 {
+				q.misses, o.good.last = 0, time.Time{}
 			}
 		})
 	})
@@ -200,6 +204,9 @@ func (s *schedule) settle(j job, out outcome, st state) {
 			o.delivered(j, now)
 		case out.kind < stopped:
 			o.missed(j, out, st, now)
+		case out.kind == untried && j.outOfTurn:
+			j.queue.passesLeft = j.passesLeft + 1 // it has had no try
+			return
 		default:
 			return
 		}
@@ -207,12 +214,16 @@ func (s *schedule) settle(j job, out outcome, st state) {
 	})
 }
 
-// end frees the place of a job that is over.
-func (s *schedule) end(j job) {
+// end frees the place of a job that is over, unless it returns the next job for that place.
+func (s *schedule) end(j job) (next job, ok bool) {
 	s.at(j.origin.id, func(o *origin, now time.Time) {
-		s.count(j, -1)
-		o.change(j.queue, now, func() { j.queue.busy = false })
+		next, ok = o.pass(j, now)
+		if !ok {
+			s.count(j, -1)
+			o.change(j.queue, now, func() { j.queue.busy = false })
+		}
 	})
+	return next, ok
 }
 
 func (s *schedule) wake() {

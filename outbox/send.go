@@ -18,6 +18,7 @@ import (
 	"github.com/retry/retry/internal/idemkey"
 	"github.com/retry/retry/internal/neterr"
 	urls "github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/resend"
 )
 
 // A sender makes attempts, and says what came of them.
@@ -30,16 +31,17 @@ type sender struct {
 
 // send makes one attempt, and calls then while the response, if there is one, can still be read.
 func (s *sender) send(ctx context.Context, m Message, then func(outcome, *http.Response, error) error) error {
-	conn := &connection{}
+	conn, sends := &connection{}, resend.NewTrace()
 	timeout := cmp.Or(s.timeout, usualTimeout+time.Duration(len(m.Body)/slowUplink)*time.Second)
-	timed, cancel := context.WithTimeout(retry.Override(conn.trace(ctx), retry.WithMaxAttempts(1)), timeout)
+	timed, cancel := context.WithTimeout(retry.Override(sends.Attach(conn.trace(ctx)), retry.WithMaxAttempts(1)), timeout)
 	defer cancel()
 	req, err := m.request(timed)
 	if err != nil {
 		return then(outcome{kind: untried, reason: Unreadable}, nil, nil)
 	}
+	began := time.Now()
 	resp, err := s.do(req)
-	o := outcome{at: time.Now()}
+	o := outcome{at: time.Now(), took: time.Since(began)}
 	if err != nil {
 		if wrapped, ok := errors.AsType[*url.Error](err); ok {
 			err = wrapped.Err // the URL may hold a secret
@@ -53,7 +55,8 @@ func (s *sender) send(ctx context.Context, m Message, then func(outcome, *http.R
 		within(100*time.Millisecond, cancel, func() { _, _ = io.CopyN(io.Discard, resp.Body, 64<<10) }) // to reuse the connection
 		_ = resp.Body.Close()
 	}()
-	o.kind, o.status, o.unanswered = s.judgeResponse(req, resp), resp.StatusCode, resp.StatusCode == http.StatusGatewayTimeout
+	o.kind, o.status = s.judgeResponse(req, resp), resp.StatusCode
+	o.unanswered = sends.Unanswered(nil) || neterr.IsLostByGateway(o.status) // net/http resends a keyed request by itself
 	if o.kind != delivered {
 		if asked, given := s.retryAfter(resp); given {
 			o.asked = asked
