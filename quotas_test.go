@@ -253,3 +253,35 @@ func TestAnEventsWaitIncludesTheQueue(t *testing.T) {
 		assert.InDelta(t, 0, math.Log2(float64(announced)/float64(got.waited)), 2, "within a factor of four")
 	})
 }
+
+// Such a limiter, as of the GCRA kind, has room for a request long before the reset that it announces.
+func TestPacingLosesNoCallAtABucketThatAnnouncesWhenItIsFull(t *testing.T) {
+	for name, spell := range map[string]func(untilFull time.Duration) string{
+		"in seconds":     func(d time.Duration) string { return fmt.Sprint(math.Ceil(d.Seconds())) },
+		"as a Unix time": func(d time.Duration) string { return fmt.Sprint(time.Now().Add(d).Unix() + 1) },
+	} {
+		for _, retryAfter := range [][]string{nil, {"Retry-After", "1"}} {
+			bubble(t, fmt.Sprint(name, retryAfter), func(t *testing.T) {
+				for job := range 10 {
+					const size = 60
+					bucket := rate.NewLimiter(1, size)
+					rt := retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+						code, header := http.StatusOK, []string{"X-RateLimit-Limit", "60"}
+						if !bucket.Allow() {
+							code, header = http.StatusTooManyRequests, append(header, retryAfter...)
+						}
+						left := bucket.Tokens()
+						header = append(header, "X-RateLimit-Remaining", fmt.Sprint(int(left)), "X-RateLimit-Reset", spell(time.Duration((size-left)*1e9)))
+						return after(time.Duration(1+job)*30*time.Millisecond, status(code, header...))(req)
+					}), retry.WithPacing())
+					crowd(8, func() {
+						for range 60 {
+							r := get(within(t, 30*time.Second), rt, someURL)
+							assert.Equal(t, retry.Done, r.outcome(), r.err)
+						}
+					})
+				}
+			})
+		}
+	}
+}

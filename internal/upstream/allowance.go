@@ -64,6 +64,11 @@ func (a *allowance) due(lastTurn time.Duration) time.Duration {
 	}
 }
 
+// dueIfRefilling is like due for a quota that is spent, but takes its reset for when a bucket is full again.
+func (a *allowance) dueIfRefilling(lastTurn time.Duration) time.Duration {
+	return lastTurn + a.period/time.Duration(a.gain)
+}
+
 // take counts a request, and returns its number.
 func (a *allowance) take(lastTurn, now time.Duration) int64 {
 	switch {

@@ -129,7 +129,11 @@ func (q *quota) poll(res *Reservation, t turn, clock time.Time) (wait time.Durat
 	if t.alone && q.pace.refusedInARow < closedAfter {
 		paced = 0
 	}
-	if allowed-t.ready > (callers-t.ready)/2 { // an announcement may be wrong, so it leaves a call half of its time
+	half := t.ready + (callers-t.ready)/2 // an announcement may be wrong, so it leaves a call half of its time
+	if allowed > half {
+		allowed = q.allowance.dueIfRefilling(q.lastTurn)
+	}
+	if allowed > half {
 		allowed = 0
 	}
 	switch due, isFirst := max(ready, paced, allowed), q.queue.isFirst(t.waiter); {
