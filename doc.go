@@ -11,7 +11,7 @@
 //   - Bounded retries. However many calls fail, one Transport sends a dead origin about 20 retries,
 //     then one a second; see [Budget]. So share the Transport.
 //   - Free when healthy. A call that succeeds at once allocates nothing and takes no lock, unless it is
-//     not idempotent, is a conditional write or a redirect, has a request body with no GetBody, or is a
+//     not idempotent, is a redirect, is a write with a key or a precondition, has a request body with no GetBody, or is a
 //     GET whose response has an ETag or a Last-Modified.
 //
 // The caller gets the last attempt's outcome. A response, even a 503, comes with its body and
