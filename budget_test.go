@@ -27,7 +27,7 @@ var byPath baseFunc = func(req *http.Request) (*http.Response, error) {
 	return status(200)(req)
 }
 
-// retriesLeft empties the bucket of an origin, in no time, and returns how many retries that took.
+// retriesLeft empties the bucket of an origin, in a millisecond, and returns how many retries that took.
 func retriesLeft(t *testing.T, rt http.RoundTripper, origin string) int {
 	ctx := retry.Override(t.Context(), every(0), retry.WithMaxAttempts(1000), retry.WithMaxElapsed(time.Millisecond))
 	return retry.Attempt(get(ctx, rt, origin+"/down").resp.Request) - 1
@@ -76,8 +76,9 @@ func TestWhatFillsTheBucket(t *testing.T) {
 func TestARetryWaitsForTheTokenThatASuccessEarns(t *testing.T) {
 	for successes, want := range map[int]retry.Decision{1: retry.OverBudget, 2: retry.Done} {
 		bubble(t, strconv.Itoa(successes), func(t *testing.T) {
-			rt, start := retry.New(byPath, every(time.Second), retry.WithBudget(retry.Budget{PerSecond: -1})), time.Now()
+			rt := retry.New(byPath, every(time.Second), retry.WithBudget(retry.Budget{PerSecond: -1}))
 			retriesLeft(t, rt, "http://example.test")
+			start := time.Now()
 			time.AfterFunc(3500*time.Millisecond, func() {
 				for range successes {
 					get(t.Context(), rt, someURL)
@@ -159,7 +160,7 @@ func TestARetryThatIsHeldBackDoesNotRepeatTheServersWait(t *testing.T) {
 		base := newFake(status(503, "Retry-After", "10"))
 		rt := retry.New(base, every(time.Second), retry.WithBudget(retry.Budget{Tokens: -1}))
 		assert.Equal(t, retry.OverBudget, get(t.Context(), rt, someURL).outcome())
-		assert.Equal(t, 14*time.Second, time.Since(base.start), "the server's wait, and four of the schedule's")
+		assert.Equal(t, 33*time.Second, time.Since(base.start), "the server's wait, and the call's 23 s")
 	})
 }
 

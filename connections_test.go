@@ -71,7 +71,7 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 			}
 			time.Sleep(time.Millisecond)
 		}
-		assert.Equal(t, 10, closed)
+		assert.Equal(t, 7, closed)
 	})
 	bubble(t, "a 429 is not the connection's fault", func(t *testing.T) {
 		base := newFake(status(429))
@@ -104,7 +104,7 @@ func TestAShortWaitKeepsALongResponseWhole(t *testing.T) {
 	long := noiseString(200 << 10)
 	synctest.Test(t, func(t *testing.T) {
 		server := retrytest.NewPipeServer(t, retrytest.Reply(503, long))
-		r := get(t.Context(), retry.New(server.Transport(), every(time.Millisecond), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
+		r := get(t.Context(), retry.New(server.Transport(), retry.WithMaxElapsed(time.Second/2), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
 		assert.Equal(t, retry.OverBudget, r.outcome())
 		requireWhole(t, long, r)
 	})

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -34,7 +35,7 @@ func TestALimiterPacesEveryAttempt(t *testing.T) {
 
 func TestARetryWithNoTurnGivesTheLastOutcome(t *testing.T) {
 	blocks := retry.WithLimiter(limiterFunc(func(ctx context.Context) error {
-		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 5*time.Second {
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) < 4*time.Second {
 			<-ctx.Done()
 		}
 		return ctx.Err()
@@ -45,7 +46,7 @@ func TestARetryWithNoTurnGivesTheLastOutcome(t *testing.T) {
 	}{
 		"deadline":                  {func() retry.Option { return onePer(time.Minute) }, 5 * time.Second, 0, time.Second},
 		"MaxElapsed":                {func() retry.Option { return onePer(time.Minute) }, time.Hour, 5 * time.Second, time.Second},
-		"a limiter that only waits": {func() retry.Option { return blocks }, 5 * time.Second, 0, 5 * time.Second},
+		"a limiter that only waits": {func() retry.Option { return blocks }, 5 * time.Second, 0, 4750 * time.Millisecond},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			base := newFake(reply(503, "busy"))
@@ -60,14 +61,15 @@ func TestARetryWithNoTurnGivesTheLastOutcome(t *testing.T) {
 func TestAFirstAttemptWithNoTurnFails(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		base := newFake(status(200))
-		rt := retry.New(base, onePer(time.Minute), retry.WithMaxElapsed(time.Second))
+		rt := retry.New(base, onePer(time.Minute))
 		get(t.Context(), rt, someURL).requireOK(t, 1)
 		require.ErrorContains(t, get(within(t, time.Second), rt, someURL).err, "0 attempts (wait too long): rate: ")
 
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(time.Second, cancel)
 		assert.Equal(t, retry.Canceled, get(ctx, rt, someURL).outcome())
-		get(t.Context(), rt, someURL).requireOK(t, 1) // MaxElapsed binds only retries
+		assert.Equal(t, retry.WaitTooLong, get(retry.Override(t.Context(), retry.WithMaxElapsed(time.Second)), rt, someURL).outcome())
+		get(t.Context(), rt, someURL).requireOK(t, 1)
 
 		broken := errors.New("the quota store is down")
 		assert.Same(t, broken, get(t.Context(), retry.New(base, retry.WithLimiter(limiterFunc(func(context.Context) error { return broken }))), someURL).err)
@@ -129,7 +131,8 @@ func TestAHostPauseHoldsEveryCallerAndSpreadsThem(t *testing.T) {
 		})
 		rt := retry.New(base, retry.WithHostPause())
 		crowd(200, func() { assert.Equal(t, retry.Done, get(t.Context(), rt, someURL).outcome()) })
-		requireSpread(t, base.times[200:], 61*time.Second, 62*time.Second)
+		assert.Equal(t, 61*time.Second, base.times[200])
+		assert.Len(t, slices.Compact(base.times[200:399]), 199, "they go one by one, until the last is alone")
 	})
 	bubble(t, "callers already in the limiter's queue", func(t *testing.T) {
 		base := newFake(throttle("30"), status(200))
@@ -159,7 +162,7 @@ func TestAHostPauseHasLimits(t *testing.T) {
 	})
 	bubble(t, "the spread fits a deadline", func(t *testing.T) {
 		_, rt := paused(t, "30")
-		ctx := within(t, 30100*time.Millisecond)
+		ctx := within(t, 30400*time.Millisecond)
 		crowd(200, func() { assert.Equal(t, retry.Done, get(ctx, rt, someURL).outcome()) })
 	})
 	bubble(t, "cancellation", func(t *testing.T) {

@@ -38,6 +38,7 @@ func logTo(out *bytes.Buffer) retry.Option {
 
 func TestTheLogExplainsACall(t *testing.T) {
 	const s = time.Second
+	const waiting = `level=DEBUG msg="retry: waiting" method=GET host=example.test `
 	const tryingAgain, givingUp = `level=INFO msg="retry: trying again" method=GET host=example.test `, `level=WARN msg="retry: giving up" method=GET host=example.test `
 	for name, c := range map[string]struct {
 		second baseFunc // what a call meets after a healthy one
@@ -46,7 +47,7 @@ func TestTheLogExplainsACall(t *testing.T) {
 	}{
 		"a healthy call": {after(4*s, status(200)), nil, nil},
 		"slow attempts": {after(4*s, failWith(io.EOF)), retry.WithMaxAttempts(2), []string{
-			tryingAgain + `attempt=1 decision=retrying error="connection dropped" took=4s wait=1s wait_for="backoff or queue" elapsed=5s`,
+			tryingAgain + `attempt=1 decision=retrying error="connection dropped" took=4s wait=1s wait_for=backoff elapsed=5s`,
 			givingUp + `attempt=2 decision="attempts used" error="connection dropped" took=4s elapsed=9s`,
 		}},
 		"a long Retry-After": {throttle("3600"), nil, []string{
@@ -56,10 +57,12 @@ func TestTheLogExplainsACall(t *testing.T) {
 			givingUp + `attempt=1 decision="wait too long" status=503 took=500ms wait_asked=1s wait_limit=500ms elapsed=500ms`,
 		}},
 		"a limiter": {status(200), onePer(4 * s), []string{
+			waiting + `wait_for=limiter`,
 			`level=DEBUG msg="retry: first attempt held" method=GET host=example.test wait=4s wait_for=limiter elapsed=4s`,
 		}},
 		"a retry that is never sent": {status(503), retry.WithBudget(retry.Budget{Tokens: -1, PerSecond: -1, PerSuccess: -1}), []string{
-			givingUp + `attempt=1 decision="over budget" status=503 took=0s wait=5s wait_for=budget elapsed=5s`,
+			waiting + `wait_for=budget`,
+			givingUp + `attempt=1 decision="over budget" status=503 took=0s wait=23s wait_for=budget elapsed=23s`,
 		}},
 	} {
 		bubble(t, name, func(t *testing.T) {

@@ -32,14 +32,14 @@ func TestWhichRefusalsUseUpAttempts(t *testing.T) {
 		answer   baseFunc
 		sends    int
 	}{
-		"none, while the quota accepts": {plain(), someURL, status(429), 30},
-		"for some minutes":              {plain(), someURL, throttle("30"), 11},
-		"all, if it accepts nothing":    {plain(), hostA, status(429), 6},
-		"or only another key's calls":   {plain(byQuery), someURL + "?other", status(429), 6},
-		"a 503 is no refusal":           {plain(), someURL, status(503, "Retry-After", "1"), 6},
-		"unless there is pacing":        {plain(retry.WithPacing()), someURL, status(503, "Retry-After", "1"), 30},
-		"the user's limit holds":        {plain(retry.WithMaxAttempts(6)), someURL, status(429), 6},
-		"and no budget changes nothing": {plain(retry.WithoutBudget()), someURL, status(429), 6},
+		"none, while the quota accepts":       {plain(), someURL, status(429), 23},
+		"but a lone call has little patience": {plain(), someURL, throttle("30"), 6},
+		"all, if it accepts nothing":          {plain(), hostA, status(429), 6},
+		"or only another key's calls":         {plain(byQuery), someURL + "?other", status(429), 6},
+		"a 503 is no refusal":                 {plain(), someURL, status(503, "Retry-After", "1"), 6},
+		"unless there is pacing":              {plain(retry.WithPacing()), someURL, status(503, "Retry-After", "1"), 19},
+		"the user's limit holds":              {plain(retry.WithMaxAttempts(6)), someURL, status(429), 6},
+		"and no budget changes nothing":       {plain(retry.WithoutBudget()), someURL, status(429), 6},
 		"a limit above holds too": {func(base http.RoundTripper) http.RoundTripper {
 			return retry.New(retry.New(base), retry.WithMaxAttempts(3))
 		}, someURL, status(429), 3},
@@ -57,29 +57,30 @@ func TestWhichRefusalsUseUpAttempts(t *testing.T) {
 func TestAPauseThatIsTooLongFailsCallsUnsent(t *testing.T) {
 	for name, opt := range map[string]retry.Option{"pacing": retry.WithPacing(), "a host pause": retry.WithHostPause()} {
 		bubble(t, name, func(t *testing.T) {
-			base := newFake(throttle("3600"), throttle("3500"), status(200))
+			base := newFake(throttle("86400"), status(200))
 			rt := retry.New(base, opt)
 			get(t.Context(), rt, someURL)
 			time.Sleep(time.Second)
 			require.EqualError(t, get(t.Context(), rt, someURL).err, "retry: stopped after 0 attempts (wait too long): the server asked for no requests for another 59m59s")
-			for range 125 {
+			for range 3598 {
 				time.Sleep(time.Second)
-				get(t.Context(), rt, someURL)
+				get(retry.Override(t.Context(), retry.WithMaxRetryAfter(0)), rt, someURL)
 			}
-			assert.Equal(t, ms(0, 60_000, 120_000, 121_000), base.times[:4], "a call a minute, until one is accepted")
+			get(t.Context(), rt, someURL).requireOK(t, 1)
+			assert.Equal(t, []time.Duration{0, time.Hour}, base.times, "nothing is sent during the pause, which lasts an hour at most")
 		})
 	}
 }
 
-func TestAMemberThatAskedForALongPauseIsProbed(t *testing.T) {
+func TestAMemberThatAskedForALongPauseGetsNothingForAnHour(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		base := newFake(throttle("3600"), status(200))
+		base := newFake(throttle("86400"), status(200))
 		rt := retry.New(base, failover)
-		for range 62 {
+		for range 61 {
 			assert.Equal(t, retry.Done, get(t.Context(), rt, hostA).outcome())
-			time.Sleep(time.Second)
+			time.Sleep(time.Minute)
 		}
-		assert.Equal(t, ms(0, 60_000, 61_000), timesAt(base, "a"))
+		assert.Equal(t, []time.Duration{0, time.Hour}, timesAt(base, "a"))
 	})
 }
 

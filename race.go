@@ -29,7 +29,7 @@ func mayHedge(s *sender) bool {
 	return s.idempotent && canReplayItself(s.req) && s.req.Header.Get("Upgrade") == ""
 }
 
-// A race owns the copies of one attempt. Only the base and the pool run on other goroutines. All else,
+// A race owns the copies of one attempt. Only the base and the scheduler run on other goroutines. All else,
 // the user's policies too, stays on the call's.
 type race struct {
 	c        *call
@@ -54,12 +54,12 @@ type arrival struct {
 // sendHedged is sendOnce for an attempt that gets a copy each time that it has become slow. It leaves
 // in c.last the first copy that succeeds, or else the last to arrive.
 func sendHedged(c *call) {
-	slow := c.last.permit.SlowAfter()
+	slow := c.last.permit.SlowAfter
 	if slow <= 0 || c.tally.attemptsLeft() <= 1 || !mayHedge(&c.sender) {
 		c.sendOnce()
 		return
 	}
-	ctx, end := context.WithCancel(context.Background())
+	ctx, end := context.WithCancel(context.WithoutCancel(c.ctx)) // a Limiter gets the caller's values
 	r := &race{c: c, permits: make(chan upstream.Permit), arrivals: make(chan arrival), ctx: ctx}
 	defer r.abandonRunning(0) // only after a panic are there any
 	defer end()
@@ -75,7 +75,9 @@ func sendHedged(c *call) {
 	for len(r.running) > 0 {
 		select {
 		case <-timer.C:
-			go r.askForCopy(c.t.pool, c.next.ForCopy(&r.running[len(r.running)-1].permit))
+			plan := planWait(&c.tally, &c.settings, time.Now(), 0)
+			plan.Kind = upstream.Copy
+			go r.askForCopy(c.route.ForCopy(&r.running[len(r.running)-1].permit), c.sender.req, plan)
 		case permit := <-r.permits:
 			if r.launchCopy(permit) && r.launched < maxCopies {
 				timer.Reset(slow)
@@ -87,24 +89,29 @@ func sendHedged(c *call) {
 }
 
 // askForCopy acquires the permit for a copy, which may wait for the limiter.
-func (r *race) askForCopy(pool *upstream.Pool, next upstream.Request) {
-	var permit upstream.Permit
-	var reservation upstream.Reservation
-	if pool.Reserve(r.ctx, &next, &permit, &reservation); reservation.Wait() != nil {
+func (r *race) askForCopy(route upstream.Route, req *http.Request, plan upstream.Plan) {
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			r.deliver(arrival{panicked: panicked})
+		}
+	}()
+	permit, _, err := route.Wait(r.ctx, req, plan)
+	if err != nil {
 		return
 	}
 	select {
 	case r.permits <- permit:
 	case <-r.ctx.Done():
-		permit.Done(upstream.Result{Class: health.NotSent})
+		permit.GiveBack()
 	}
 }
 
 // launchCopy sends a copy after the first, if the call still has an attempt and the time for it.
 func (r *race) launchCopy(permit upstream.Permit) bool {
 	c, a := r.c, &attempt{permit: permit, limitBelow: 1}
-	if c.tally.attemptsLeft() > 0 && c.next.Ended(c.ctx) == nil && c.next.TimeLeft(c.ctx, time.Now()) >= 0 && c.sender.reserveBody() {
-		if c.reporter.expect(HedgeAttempt); r.launch(a) {
+	if c.tally.attemptsLeft() > 0 && c.ended() == nil && !time.Now().After(c.tally.maxElapsed) && c.sender.reserveBody() {
+		c.reports.expect(HedgeAttempt)
+		if r.launch(a) {
 			return true
 		}
 	}
@@ -179,8 +186,8 @@ func (r *race) judge(got arrival) {
 // abandonRunning cancels the copies that are still under way. So many of them were sent before the winner.
 func (r *race) abandonRunning(outrun int) {
 	for i, a := range r.running {
-		r.c.reporter.arrived(a)
-		r.c.reporter.settled(a)
+		r.c.reports.arrived(a)
+		r.c.reports.settled(a)
 		if i < outrun {
 			a.watch.Cancel(watchdog.ErrOutrun)
 			a.abandon(health.Outrun)

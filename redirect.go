@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/retry/retry/internal/origin"
+	"github.com/retry/retry/internal/upstream"
 )
 
 // freshQuery follows once more the redirects that led to req, whose signed URL may have expired, and
@@ -71,7 +72,7 @@ func (t *Transport) hasLeftOrigin(req *http.Request) bool {
 	secured := &url.URL{Scheme: "https", Host: strings.TrimSuffix(home.Host, ":80")}
 	isAway := func(u *url.URL) bool {
 		upgraded := home.Scheme == "http" && origin.KeyOf(u) == origin.KeyOf(secured)
-		return origin.KeyOf(u) != origin.KeyOf(home) && !upgraded && !t.pool.SameGroup(home, u)
+		return origin.KeyOf(u) != origin.KeyOf(home) && !upgraded && !t.scheduler.SameGroup(home, u)
 	}
 	return isAway(req.URL) || slices.ContainsFunc(redirects, func(resp *http.Response) bool { return isAway(originalOf(resp).URL) })
 }
@@ -130,4 +131,11 @@ func keepRedirectHome(resp *http.Response, addressed *url.URL, host string) bool
 		resp.Header.Set("Location", given.String())
 	}
 	return true
+}
+
+// followRedirectInGroup tells the route of a call to a group which response has redirected it there.
+func followRedirectInGroup(route *upstream.Route, redirect *http.Response) {
+	if from := redirect.Request; from != nil && from.URL != nil {
+		route.Redirected(from.URL, !callContextOf(from.Context()).staysAtMember)
+	}
 }

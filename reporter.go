@@ -6,9 +6,10 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/readahead"
+	"github.com/retry/retry/internal/upstream"
 )
 
-// A reporter owns what a call tells its observers and its log. It does nothing if there are neither.
+// A reporter owns what a call tells its observers and its log.
 type reporter struct {
 	observer func(Event)
 	log      callLog
@@ -38,16 +39,28 @@ func (r *reporter) expect(kind AttemptKind) {
 	r.nextKind, r.afterCall = kind, r.afterCall || kind == ResumeAttempt
 }
 
-func (r *reporter) waited(d time.Duration, cause string) {
-	r.slept, r.log.waited, r.log.cause = r.slept+d, d, cause
+// waited notes a wait for a permit, whether or not that came.
+func (r *reporter) waited(delay upstream.Delay) {
+	r.slept += delay.Total
+	r.log.waited, r.log.cause = delay.Total, delay.Cause
 }
 
-func (r *reporter) tooLong(wait, limit time.Duration) { r.log.waitAsked, r.log.waitLimit = wait, limit }
-func (r *reporter) limiterRefused(err error)          { r.limiterErr = err }
+// planned announces the retry after a, the last of so many attempts. If its wait is too long, it keeps that for the log.
+func (r *reporter) planned(a *attempt, attempts int, end Decision, plan upstream.Plan, view upstream.View) {
+	wait := plan.NotBefore.Sub(plan.Made)
+	switch {
+	case end == goOn:
+		r.tell(a, attempts, Retrying, max(wait, view.QueueWait))
+	case end == WaitTooLong && plan.Cause == causeRetryAfter && wait > plan.LongestPause:
+		r.log.waitAsked, r.log.waitLimit = wait, plan.LongestPause
+	case end == WaitTooLong:
+		r.log.waitAsked, r.log.waitLimit = wait, plan.LatestStart(view.AnswerTime).Sub(plan.Made)
+	}
+}
 
 // departed opens the account of a, if it is about to be sent.
 func (r *reporter) departed(a *attempt, number int) {
-	if a.sent != nil && (r.observer != nil || r.log.enabled()) {
+	if a.sent != nil {
 		a.account = account{SentAttempt{Kind: r.nextKind, Number: number, Host: a.req.URL.Host}, time.Now()}
 		r.log.departed(a.req, r.nextKind)
 	}

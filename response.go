@@ -2,14 +2,12 @@ package retry
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net/http"
 	"time"
 
 	"github.com/retry/retry/internal/readahead"
 	"github.com/retry/retry/internal/resume"
-	"github.com/retry/retry/internal/upstream"
 )
 
 // A failed response is kept during the wait, since the caller gets it if the retry falls through.
@@ -37,33 +35,38 @@ func hasContent(resp *http.Response) bool {
 	return resp != nil && resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
 }
 
-// drain starts to read the failed response of a, before a wait. It gives that a moment to end, so that the
-// retry can use the same connection. If the body still holds its connection after longWait, the timer that
-// drain returns will drop the rest.
-func (t *Transport) drain(ctx context.Context, a *attempt, next *upstream.Request, delay *upstream.Delay) (drop *time.Timer) {
-	if !hasContent(a.resp) {
-		return nil
+// drain starts to read the last attempt's response, before a wait until notBefore. It gives that a moment to end, so that the
+// retry can use the same connection. If the body still holds its connection after longWait, the rest is dropped, unless stop comes first.
+func (c *call) drain(notBefore, latest time.Time) (stop func() bool) {
+	stop = func() bool { return false }
+	if !hasContent(c.last.resp) {
+		return stop
 	}
-	interrupt, possible := t.interruptFor(a)
-	body := readahead.Of(a.resp)
+	interrupt, possible := c.t.interruptFor(&c.last)
+	body := readahead.Of(c.last.resp)
 	if !possible { // a short wait just closes the body, and only a long one is worth the risk of a Read that hangs
 		return time.AfterFunc(longWait, func() {
 			_, _ = body.Fill(drainBytes + 1)
 			body.DropRest()
-		})
+		}).Stop
 	}
 	body.SetInterrupt(interrupt)
-	filled := body.StartFill(drainBytes + 1)                                                // one more, to meet the end of the longest
-	next.Sleep(ctx, min(drainTime, delay.Least/2+next.TimeLeft(ctx, delay.From)/2), filled) // the attempt has the other half of the time
+	moment := time.NewTimer(min(drainTime, time.Until(latest)/2))
+	defer moment.Stop()
+	select {
+	case <-body.StartFill(drainBytes + 1): // one more, to meet the end of the longest
+	case <-moment.C:
+	case <-c.ctx.Done():
+	}
 
 	switch reading, ended := body.Progress(); {
 	case ended:
-	case !reading && delay.Least >= longWait:
+	case !reading && notBefore.Sub(c.verdict.at) >= longWait:
 		body.DropRest()
 	default:
-		return time.AfterFunc(longWait-time.Since(delay.From), body.DropRest)
+		stop = time.AfterFunc(longWait-time.Since(c.verdict.at), body.DropRest).Stop
 	}
-	return nil
+	return stop
 }
 
 // interruptFor reports whether a Read of a's response can be ended from outside, and returns what

@@ -22,11 +22,11 @@ type OriginStatus struct {
 // Status returns a copy of the state of each origin, sorted. An origin that is in no group has an
 // entry only while there is something to say of it. Status changes nothing, and shows no quota key.
 func (t *Transport) Status() []OriginStatus {
-	if t.pool == nil {
+	if t.scheduler == nil {
 		return nil
 	}
 	var all []OriginStatus
-	for _, s := range t.pool.Status(time.Now()) {
+	for _, s := range t.scheduler.Status(time.Now()) {
 		all = append(all, OriginStatus(s))
 	}
 	return all

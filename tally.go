@@ -2,143 +2,115 @@ package retry
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"time"
 
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/internal/upstream"
 )
 
-const (
-	// minWait keeps a call from spinning on a server that says "now".
-	minWait = 10 * time.Millisecond
-
-	// While a quota accepts other calls, a call's refusals use up none of its default attempts,
-	// within these limits.
-	mostRefusedSends = 30
-	longestRefused   = 5 * time.Minute // of its own delays; time behind other calls in a queue is progress
-
-	leastRoom = 250 * time.Millisecond // for an answer, between an attempt and its deadline
-
-	forever = 100 * 365 * 24 * time.Hour // a sum of waits stops here, so that it cannot overflow
-)
-
-// outlast spreads the default attempts over an outage. Retry n waits until the call has waited for
-// outlast[n] in all, and up to an eighth more. The budget may hold a call for a quarter more than its last retry.
-var outlast = [...]time.Duration{1: time.Second, 2: 2 * time.Second, 3: 3 * time.Second, 4: 7 * time.Second, 5: 16 * time.Second}
-
-// quickRetries is how many keep their short waits, unless as many other attempts have shown the origin to be down.
-const quickRetries = 2
+// mostThrottledSends ends a call that is always throttled while others keep getting through.
+const mostThrottledSends = 30
 
 var defaultBackoff = backoff.Default()
 
-// A tally owns a call's count of attempts and of time waited, and gives its next delay. It reads no clock.
+// A tally is what a call has used of its attempts and its time. It reads no clock.
 type tally struct {
 	sent      int  // attempts
 	limit     int  // on those that count
 	hardLimit bool // all count, since the limit is the user's or that of a Transport above
+	throttled int  // attempts that were told to slow down
+	excused   int  // attempts that do not count
 
-	refusals int // attempts that were refused
-	excused  int // attempts that do not count
+	deadline, maxElapsed time.Time // each is upstream.Never if there is none
 
-	delays    backoff.Schedule
-	started   bool          // delays has been made
-	obeyedNow bool          // the server has asked for a wait under minWait, and was obeyed
-	delayed   time.Duration // the sum of all delays
-	waited    time.Duration // the sum of those that the call chose for attempts that count
-	held      time.Duration // beyond its delays, by an outage or the budget
+	troubleBegan time.Time     // when the first attempt failed or was throttled
+	windowsFrom  time.Time     // when the first failed, moved on by each wait that a server has asked for since
+	queued       time.Duration // in all, beyond the call's own delays
+	quickest     time.Duration // of its responses that were timed; zero if none was
+
+	delays backoff.Schedule
 }
 
 // newTally returns the tally of a call that may make no more than limitAbove attempts, unless that is zero.
 func newTally(s *settings, limitAbove int) tally {
-	return tally{limit: min(s.maxAttempts, cmp.Or(limitAbove, Unlimited)), hardLimit: s.attemptsGiven || limitAbove > 0}
+	return tally{
+		limit: min(s.maxAttempts, cmp.Or(limitAbove, Unlimited)), hardLimit: s.attemptsGiven || limitAbove > 0,
+		deadline: upstream.Never, maxElapsed: upstream.Never,
+		delays: *backoff.New(*cmp.Or(s.backoff, &defaultBackoff)),
+	}
 }
-
-func (t *tally) countAttempts(n int)       { t.sent += n }
-func (t *tally) countHold(d time.Duration) { t.held += d }
 
 // attemptsLeft returns how many more attempts the call may make.
 func (t *tally) attemptsLeft() int { return t.limit - t.sent + t.excused }
 
-// countRefusal notes that the last attempt was refused. While its quota accepts other calls, no refusal counts.
-func (t *tally) countRefusal(accepting bool) {
-	t.refusals++
-	if t.excused = 0; accepting && !t.hardLimit && t.sent < mostRefusedSends && t.delayed < longestRefused {
-		t.excused = t.refusals
+// countSetback notes a transient failure, which is a 429 or the like if v is throttled.
+func (t *tally) countSetback(v verdict, view upstream.View) {
+	t.troubleBegan = cmp.Or(t.troubleBegan, v.at)
+	if v.took > 0 {
+		t.quickest = min(v.took, cmp.Or(t.quickest, v.took))
+	}
+	if v.isThrottled() {
+		t.countThrottle(v.at, view)
+	} else {
+		t.windowsFrom = cmp.Or(t.windowsFrom, v.at)
+	}
+	if !t.windowsFrom.IsZero() {
+		t.windowsFrom = t.windowsFrom.Add(v.serverWait.length)
 	}
 }
 
-// nextDelay returns goOn and a delay that fits in timeLeft, or else why there is to be no other
-// attempt. It uses up one delay of the schedule, unless the attempt can go at once.
-func (t *tally) nextDelay(s *settings, asked serverWait, outlook *upstream.Outlook, timeLeft time.Duration) (upstream.Delay, Decision) {
-	if !t.started {
-		t.delays, t.started = *backoff.New(*cmp.Or(s.backoff, &defaultBackoff)), true
+// countThrottle excuses all of the call's 429s while its quota accepts other calls, and its patience lasts.
+func (t *tally) countThrottle(now time.Time, view upstream.View) {
+	hasPatience := now.Before(t.patienceEnds(view))
+	t.throttled++
+	t.excused = 0
+	if view.HasAccepted && hasPatience && !t.hardLimit && t.sent < mostThrottledSends {
+		t.excused = t.throttled
 	}
-	var delay upstream.Delay
-	if !outlook.AtOnce {
-		delay.Least = t.delays.Next()
-	}
-	switch {
-	case t.attemptsLeft() <= 0 || delay.Least == backoff.Stop:
-		return delay, AttemptsUsed
-	case asked.length > s.maxRetryAfter:
-		return delay, WaitTooLong
-	case asked.given:
-		delay.Least = t.obey(asked.length, delay.Least, s.retryAfterJitter, timeLeft)
-	case s.backoff == nil && !outlook.AtOnce:
-		delay.Least, delay.WhileDown = t.stretch(delay.Least, outlook.Failures, timeLeft)
-	}
-	if delay.Least > timeLeft {
-		return delay, WaitTooLong
-	}
-	if t.delayed += min(delay.Least, longestRefused); !asked.given && t.excused == 0 {
-		t.waited += min(delay.Least, forever-t.waited)
-	}
-	delay.Patience = t.restOfSchedule() - t.held
-	if s.backoff == nil {
-		delay.Patience = max(delay.Patience, outlast[min(t.limit, len(outlast))-1]/4*5-t.waited-t.held)
-		delay.KeepsPlace = !t.hardLimit
-	}
-	return delay, goOn
 }
 
-// obey returns the delay after a server has asked for a wait. That replaces the delay that was drawn.
-func (t *tally) obey(asked, drawn, jitter, timeLeft time.Duration) time.Duration {
-	switch {
-	case t.excused > 0 && t.sent >= t.limit: // these keep their backoff too, so that they are spread over minutes
-		drawn = min(drawn, timeLeft/2)
-	case asked >= minWait || !t.obeyedNow: // "now" is obeyed only once
-		drawn = 0
+// patienceEnds returns when a throttled call stops waiting for its turn.
+func (t *tally) patienceEnds(view upstream.View) time.Time {
+	since := upstream.Later(t.troubleBegan, view.LastGotThrough)
+	if view.HasAccepted && view.OthersThrottled {
+		return since.Add(upstream.Patience)
 	}
-	t.obeyedNow = t.obeyedNow || asked < minWait
-	// Jitter takes at most half of the time left, so that the attempt has the other half.
-	return max(drawn, backoff.AddJitter(asked, min(jitter, (max(timeLeft, 0)-asked)/2)))
+	return since.Add(patienceAlone)
 }
 
-// stretch makes a delay of the default schedule long enough to outlast an outage, and short enough for
-// the time left. failures is how many attempts in a row have failed at the origin, of any call.
-func (t *tally) stretch(drawn time.Duration, failures int, timeLeft time.Duration) (least, whileDown time.Duration) {
-	retry := t.sent - t.excused
-	if retry < len(outlast) && (retry > quickRetries || failures >= t.sent+quickRetries) {
-		whileDown = backoff.AddJitter(outlast[retry], outlast[retry]/8) - t.waited - t.held
-	}
-	// If the origin is serving others, their successes say nothing of this call. So it saves its last retry for later.
-	if failures < t.sent && retry == len(outlast)-1 {
-		drawn = max(drawn, whileDown)
-	}
-	// The attempt needs room for its answer. If there is next to none, a shorter wait would not help.
-	if room := max(timeLeft/8, leastRoom); timeLeft > 2*room {
-		return min(drawn, timeLeft-room), min(whileDown, timeLeft-room)
-	}
-	return drawn, 0
+// A draw is the random part of a plan.
+type draw struct {
+	delay time.Duration // the schedule's next, or backoff.Stop
+	place float64       // in the retry's window or its jitter, from 0 to 1
+	rest  time.Duration // the sum of the delays after this one; zero unless the user gave a schedule or a number of attempts
 }
 
-// restOfSchedule draws the delays that the call's other attempts would have, and returns their sum.
-func (t *tally) restOfSchedule() time.Duration {
-	const mostDrawn = 16 // any further delays are taken to be like the last of these
-	rest, sum, last, retries := t.delays, 0.0, 0.0, t.attemptsLeft()-1
-	for range min(retries, mostDrawn) {
-		last = float64(max(rest.Next(), 0))
+// within returns the draw's place between two lengths of time.
+func (d draw) within(least, most time.Duration) time.Duration {
+	return least + time.Duration(d.place*float64(most-least))
+}
+
+// draw uses up one delay of the schedule.
+func (t *tally) draw(s *settings) draw {
+	d := draw{delay: t.delays.Next(), place: rand.Float64()}
+	if t.hardLimit || s.backoff != nil {
+		d.rest = sumOfDelays(t.delays, t.attemptsLeft()-1)
+	}
+	return d
+}
+
+// sumOfDelays draws the next n delays from a copy of a schedule.
+func sumOfDelays(delays backoff.Schedule, n int) time.Duration {
+	const (
+		mostDrawn = 16                         // any further delays are taken to be like the last of these
+		forever   = 100 * 365 * 24 * time.Hour // the sum stops here, so that it cannot overflow
+	)
+	var sum, last float64
+	for range min(n, mostDrawn) {
+		last = float64(max(delays.Next(), 0))
 		sum += last
 	}
-	return time.Duration(min(sum+last*float64(max(retries-mostDrawn, 0)), float64(forever)))
+	sum += last * float64(max(n-mostDrawn, 0))
+	return time.Duration(min(sum, float64(forever)))
 }

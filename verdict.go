@@ -17,8 +17,12 @@ type verdict struct {
 	class      health.Class // what it shows of its endpoint
 	permanent  bool         // another attempt at the same endpoint would fail in the same way
 	serverWait serverWait
-	at         time.Time // only of a transient failure, since a healthy call reads no clock
+	at         time.Time     // only of a transient failure, since a healthy call reads no clock
+	took       time.Duration // until its response, if it is such a failure and was timed
 }
+
+// isThrottled reports whether the attempt was told to slow down, as by a 429.
+func (v verdict) isThrottled() bool { return v.class == health.Throttled }
 
 // verdictOn judges a, and changes nothing. ended is why the caller has ended the call, or nil.
 // Its cases are in order of rank.
@@ -45,13 +49,16 @@ func (t *Transport) verdictOn(a *attempt, s *settings, ended error) (v verdict) 
 	if v.end == goOn && v.at.IsZero() {
 		v.at = time.Now()
 	}
+	if v.end == goOn && a.resp != nil && !a.permit.Sent.IsZero() {
+		v.took = v.at.Sub(a.permit.Sent)
+	}
 
 	failed := v.end == goOn || a.inner.gaveUp != 0 && v.end != Canceled
 	switch v.class = health.ClassOf(a.resp, a.err, failed, ended); {
 	case a.neverSent:
 		v.class = health.NotSent
-	case failed && a.resp != nil && t.isRefusal(a.resp, v.serverWait):
-		v.class = health.Refused
+	case failed && a.resp != nil && t.meansSlower(a.resp, v.serverWait):
+		v.class = health.Throttled
 	}
 	return v
 }
@@ -63,8 +70,8 @@ func (s *settings) isTransient(req *http.Request, resp *http.Response, err error
 	return Retryable(nil, resp, err) || isKeyInUse(req, resp) // the caller's cancellation has been dealt with
 }
 
-// isRefusal reports whether resp, a transient failure, means "slower" as a 429 does.
-func (t *Transport) isRefusal(resp *http.Response, asked serverWait) bool {
+// meansSlower reports whether resp, a transient failure, means "slower" as a 429 does.
+func (t *Transport) meansSlower(resp *http.Response, asked serverWait) bool {
 	return resp.StatusCode/100 == 4 && asked.given ||
 		t.config.Pacing && (resp.StatusCode == http.StatusServiceUnavailable && asked.given || t.rules.saysNothingWasDone(resp))
 }

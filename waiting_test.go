@@ -185,7 +185,7 @@ func TestAFailedResponseThatNeverEndsHoldsNothingUp(t *testing.T) {
 	}{
 		"stalled":                  {stalls, time.Millisecond, time.Hour, 100 * time.Millisecond},
 		"stalled in a longer wait": {stalls, time.Second, time.Hour, time.Second},
-		"stalled near a deadline":  {stalls, time.Millisecond, 41*time.Millisecond + 1, 21 * time.Millisecond},
+		"stalled near a deadline":  {stalls, time.Millisecond, 79 * time.Millisecond, 20 * time.Millisecond},
 		"endless":                  {endless, time.Millisecond, time.Hour, time.Millisecond},
 	} {
 		bubble(t, name, func(t *testing.T) {
@@ -211,7 +211,7 @@ func TestAResponseThatWasReadAheadIsReturnedWhole(t *testing.T) {
 				time.Sleep(time.Hour) // until the call has given up
 				flush(w, content[size/2:])
 			}))
-			r := get(t.Context(), retry.New(server.Transport(), every(100*time.Millisecond), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
+			r := get(t.Context(), retry.New(server.Transport(), retry.WithMaxElapsed(time.Second/2), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
 			assert.Equal(t, retry.OverBudget, r.outcome())
 			requireWhole(t, content, r)
 		})

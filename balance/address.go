@@ -12,9 +12,10 @@ import (
 
 // An address is one server behind a name.
 type address struct {
-	hostPort string
-	pool     *http.Transport // dials only this address
-	health   *health.Member[*address]
+	hostPort   string
+	pool       *http.Transport // dials only this address
+	health     *health.Member[*address]
+	connection health.Connection
 
 	standby     bool         // it is an IPv6 address from DNS, and so probably one of the others over again
 	unreachable atomic.Bool  // its last attempt got no connection

@@ -135,7 +135,7 @@ func (a *attempt) send(lease health.Lease[*address], timeToConnect time.Duration
 		a.end()
 		return nil, err
 	}
-	req.Close = req.Close || lease.Reconnect && req.Header.Get("Upgrade") == ""
+	req.Close = req.Close || req.Header.Get("Upgrade") == "" && a.to.connection.TakeReplacement()
 	if timeToConnect > 0 {
 		defer time.AfterFunc(timeToConnect, a.giveUpUnlessBusy).Stop()
 	}
@@ -147,6 +147,7 @@ func (a *attempt) send(lease health.Lease[*address], timeToConnect time.Duration
 	resp, err := a.to.pool.RoundTrip(req)
 	a.class = a.classOf(resp, err)
 	a.to.health.Record(a.class, sent, time.Now())
+	a.to.connection.Record(a.class)
 	if a.class > health.Outrun {
 		a.to.unreachable.Store(a.class == health.Unreachable || a.class == health.TimedOut && a.isDialing())
 	}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -44,6 +45,7 @@ type Server func(Request) Answer
 type Request struct {
 	At      time.Duration // since the start
 	Host    string
+	Call    int // its number, from zero
 	Earlier int // how many requests of the same call came before
 }
 
@@ -157,8 +159,9 @@ type base struct {
 }
 
 func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
+	call, _ := strconv.Atoi(strings.TrimPrefix(req.URL.Path, "/"))
 	b.mu.Lock()
-	asked := Request{At: time.Since(b.start), Host: req.URL.Host, Earlier: b.earlier[req.URL.Path]}
+	asked := Request{At: time.Since(b.start), Host: req.URL.Host, Call: call, Earlier: b.earlier[req.URL.Path]}
 	answer := b.server(asked)
 	b.earlier[req.URL.Path]++
 	b.arrivals = append(b.arrivals, Arrival{asked, answer.Status})

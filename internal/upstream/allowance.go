@@ -64,9 +64,17 @@ func (a *allowance) due(lastTurn time.Duration) time.Duration {
 	}
 }
 
-// dueIfRefilling is like due for a quota that is spent, but takes its reset for when a bucket is full again.
-func (a *allowance) dueIfRefilling(lastTurn time.Duration) time.Duration {
-	return lastTurn + a.period/time.Duration(a.gain)
+// dueBy is like due for a call that can wait only until limit. If the reset is later, that may be when a bucket is
+// full again, so the call waits for one request's share of it. If even that is later, it does not wait.
+func (a *allowance) dueBy(limit, lastTurn time.Duration) time.Duration {
+	due := a.due(lastTurn)
+	if due > max(limit, 0) {
+		due = lastTurn + a.period/time.Duration(a.gain)
+	}
+	if due > limit {
+		return 0
+	}
+	return due
 }
 
 // take counts a request, and returns its number.

@@ -1,22 +1,23 @@
 package upstream
 
 import (
-	"net/url"
+	"net/http"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/retry/retry/internal/origin"
 	"github.com/retry/retry/internal/upstream/health"
 )
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // drain takes tokens until there are none, and returns how many it got.
-func drain(b *bucket, now time.Time) (tokens int) {
-	for _, paid := b.take(nil, now); paid; _, paid = b.take(nil, now) {
+func drain(b *budget, now time.Time) (tokens int) {
+	for b.admitAtOnce(new(wait), b, now) {
 		tokens++
 	}
 	return tokens
@@ -35,7 +36,7 @@ func TestWhatRefillsABucket(t *testing.T) {
 		"up to its size": {0, 0, time.Hour, 100},
 		"no time back":   {0, 0, -time.Hour, 0},
 	} {
-		b := &bucket{Budget: Budget{Tokens: 100, PerSuccess: 0.1, PerSecond: 5}}
+		b := &budget{Budget: Budget{Tokens: 100, PerSuccess: 0.1, PerSecond: 5}}
 		assert.Equal(t, 100, drain(b, start))
 		b.successes.Add(int64(tc.successes))
 		for range tc.refunds {
@@ -45,48 +46,53 @@ func TestWhatRefillsABucket(t *testing.T) {
 	}
 }
 
+// tokenOrder has a retry of each key join an empty budget's queue, and returns the order in which they get tokens.
+// A key of "+b" stands for a success of b.
+func tokenOrder(t *testing.T, keys ...string) (order []string) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _ := New(Config{Budget: &Budget{Tokens: 1, PerSecond: 4}})
+		b := s.open(someOrigin).budget
+		drain(b, time.Now())
+		got, retries := make(chan string), 0
+		for _, key := range keys {
+			served, isSuccess := strings.CutPrefix(key, "+")
+			r := s.NewRoute(someOrigin, served)
+			if isSuccess {
+				b.earn(r.quotaKey)
+				continue
+			}
+			retries++
+			go func() {
+				_, _, err := r.Wait(t.Context(), new(http.Request), planOf(Retry, 0, time.Hour))
+				assert.NoError(t, err)
+				got <- key
+			}()
+			synctest.Wait()
+		}
+		for range retries {
+			order = append(order, <-got)
+		}
+		assert.Empty(t, b.backlogs)
+	})
+	return order
+}
+
 func TestTheKeyThatHasFailedLessGoesFirst(t *testing.T) {
-	b := &bucket{Budget: Budget{Tokens: 1, PerSecond: 4}}
-	drain(b, start)
-	first, second, other := b.join(1), b.join(1), b.join(2)
-	for i, w := range []*waiter{first, other, second} {
-		now := start.Add(time.Duration(i) * time.Second / 4)
-		wait, ok := b.take(w, now)
-		assert.False(t, ok)
-		assert.InDelta(t, time.Second/4, wait, 1)
-		_, ok = b.take(nil, now.Add(time.Second/4))
-		assert.False(t, ok, "a newcomer cannot jump the queue")
-		_, ok = b.take(w, now.Add(time.Second/4))
-		assert.True(t, ok)
-		b.leave(w, map[*waiter]origin.Key{first: 1, second: 1, other: 2}[w])
-	}
-	assert.Empty(t, b.backlogs)
+	assert.Equal(t, []string{"a", "b", "a"}, tokenOrder(t, "a", "a", "b"))
 }
 
 func TestASuccessPutsAKeysNextRetryAheadOfAnothersBacklog(t *testing.T) {
-	b := &bucket{}
-	failing, served := b.join(1), b.join(2)
-	b.join(1)
-	b.join(2)
-	b.succeeded(2)
-	next := b.join(2)
-	b.leave(failing, 1)
-	b.leave(served, 2)
-	assert.True(t, b.queue.isFirst(next))
+	assert.Equal(t, []string{"a", "b", "b", "a", "b"}, tokenOrder(t, "a", "b", "a", "b", "+b", "b"))
 }
 
 func TestAnOriginThatHasRecoveredIsForgotten(t *testing.T) {
-	p, _ := New(Config{Budget: &Budget{Tokens: 10, PerSuccess: 1}})
-	u := &url.URL{Scheme: "http", Host: "a"}
-	for _, class := range []health.Class{health.Failed, health.Served} {
-		r, permit, res := p.NewRequest(u, ""), Permit{}, Reservation{}
-		p.Reserve(t.Context(), &r, &permit, &res)
-		require.NoError(t, res.Wait())
-		permit.Done(Result{Class: class})
+	s, _ := New(Config{Budget: &Budget{Tokens: 10, PerSuccess: 1}})
+	r := s.NewRoute(someOrigin, "")
+	permit := r.QuietPermit()
+	permit.Done(Result{Class: health.Failed})
+	for range forgetAfterSuccesses {
+		require.NotNil(t, s.find(someOrigin))
+		s.Served(someOrigin)
 	}
-	for range 9 {
-		require.NotNil(t, p.find(u))
-		p.Served(u)
-	}
-	assert.Nil(t, p.find(u))
+	assert.Nil(t, s.find(someOrigin))
 }

@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 	"time"
@@ -40,21 +41,12 @@ type hedger struct {
 	learned   time.Duration // zero until there are enough latencies
 }
 
-// slowAfter returns the time after which an attempt is slow, or zero if that is not known yet.
-func (h *hedger) slowAfter() time.Duration {
-	if h.fixed > 0 {
-		return h.fixed
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.learned
-}
-
-// earn counts an attempt that is not a copy.
-func (h *hedger) earn() {
+// earn counts an attempt that is not a copy. It returns the time after which that is slow, or zero if that is not known yet.
+func (h *hedger) earn() (slowAfter time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.copies = min(h.copies+copiesPerAttempt, mostCopies)
+	return cmp.Or(h.fixed, h.learned)
 }
 
 // takeCopy reports whether a copy may be sent, and counts it if so.
@@ -81,7 +73,7 @@ func (h *hedger) record(r Result, isCopy bool, sent, now time.Time) {
 		h.learn(took)
 	case r.Class == health.Canceled && isCopy && took <= slow/2: // it hardly had a chance, so it is not held against others
 		h.credit++
-	case r.Class == health.Refused, !r.RetryAt.IsZero():
+	case r.Class == health.Throttled, !r.RetryAt.IsZero():
 		h.quietUntil = now.Add(quietAfterRefusal)
 	}
 }

@@ -2,7 +2,8 @@ package upstream
 
 import (
 	"context"
-	"math"
+	"errors"
+	"time"
 )
 
 // A LimiterError is the error of the Config's Limiter.
@@ -10,41 +11,42 @@ type LimiterError struct{ Err error }
 
 func (e *LimiterError) Error() string { return e.Err.Error() }
 
-// passLimiter waits for the Config's Limiter.
-func (res *Reservation) passLimiter() error {
-	if res.pool.config.Limiter == nil || res.passedLimiter {
+// awaitLimiter waits for the Config's Limiter, if there is one.
+func (f *features) awaitLimiter(w *wait) error {
+	if f.config.Limiter == nil {
 		return nil
 	}
-	defer res.stopWaiting(res.startWaiting())
-	ctx, stop := res.limiterContext()
+	ctx, stop := w.limiterContext()
 	defer stop()
-	err := res.pool.config.Limiter.Wait(ctx)
-	switch res.passedLimiter = true; {
-	case err == nil:
-		return nil
-	case res.r.Ended(res.ctx) != nil:
-		return ErrCanceled
-	}
-	return &LimiterError{err}
+	return w.hold("limiter", 0, func() error {
+		err := f.config.Limiter.Wait(ctx)
+		switch {
+		case err == nil:
+			return nil
+		case w.hasEnded():
+			return ErrCanceled
+		case errors.Is(context.Cause(ctx), ErrDown):
+			return ErrDown
+		}
+		return &LimiterError{err}
+	})
 }
 
-// limiterContext returns a context that ends with the caller's, with the request's Cancel, and for a
-// retry at its Latest.
-func (res *Reservation) limiterContext() (_ context.Context, stop func()) {
-	var ctx context.Context
-	switch {
-	case !res.r.Latest.IsZero() && res.r.Kind != First:
-		ctx, stop = context.WithDeadline(res.ctx, res.r.Latest)
-	case res.r.Cancel != nil:
-		ctx, stop = context.WithCancel(res.ctx)
-	default:
-		return res.ctx, func() {}
+// limiterContext returns a context that has the caller's values, and ends whenever any other wait would.
+func (w *wait) limiterContext() (ctx context.Context, stop func()) {
+	ctx, stop = w.ctx, func() {}
+	if latest := w.latestStart(); time.Until(latest) < never {
+		ctx, stop = context.WithDeadline(ctx, latest)
 	}
-	if r := (Request{Cancel: res.r.Cancel}); r.Cancel != nil {
-		go func() {
-			r.Sleep(ctx, math.MaxInt64, nil)
-			stop()
-		}()
+	if w.req.Cancel == nil && w.breakerOpened == nil { //nolint:staticcheck // http.Client.Timeout uses it
+		return ctx, stop
 	}
-	return ctx, stop
+	ctx, cancel := context.WithCancelCause(ctx)
+	watcher := wait{ctx: ctx, req: w.req, breakerOpened: w.breakerOpened} // w itself may be reused before this ends
+	go func() { cancel(watcher.sleep(never, nil)) }()
+	stopDeadline := stop
+	return ctx, func() {
+		cancel(nil)
+		stopDeadline()
+	}
 }

@@ -43,11 +43,11 @@ type pace struct {
 	searching bool
 	found     float64 // the rate at which the last search ended
 
-	refusedShare  float64
-	refusedInARow float64
-	cleanTurns    float64       // since the last refusal
-	delay         time.Duration // from the last refused turn to its answer
-	pauses        bool          // that refusal paused the queue
+	throttledShare  float64
+	throttledInARow float64
+	cleanTurns      float64       // since the last refusal
+	delay           time.Duration // from the last refused turn to its answer
+	pauses          bool          // that refusal paused the queue
 
 	accepts, seconds float64 // their ratio is the throughput
 	lastAccept       time.Duration
@@ -64,7 +64,7 @@ func (p *pace) weight(delay time.Duration) float64 {
 // turn counts a turn. Only one that the rate held back can show that the rate is too low.
 func (p *pace) turn(heldBack bool) {
 	weight := p.weight(p.delay)
-	p.refusedShare *= 1 - shareFade*weight
+	p.throttledShare *= 1 - shareFade*weight
 	switch {
 	case !heldBack, p.rate > mostOfThroughput*max(p.throughput(), startRate):
 	case p.searching:
@@ -83,11 +83,11 @@ func (p *pace) turn(heldBack bool) {
 func (p *pace) accepted(now time.Duration) {
 	p.accepts, p.seconds = throughputFade*(p.accepts+1), throughputFade*(p.seconds+(now-p.lastAccept).Seconds())
 	p.rate = max(p.rate, min(recovery*p.rate, p.share*p.throughput()))
-	collapsed := p.rate < p.found/collapse && p.refusedShare < overLimit && !p.pauses
-	if p.refusedInARow >= closedAfter || collapsed {
+	collapsed := p.rate < p.found/collapse && p.throttledShare < overLimit && !p.pauses
+	if p.throttledInARow >= closedAfter || collapsed {
 		p.searching = true
 	}
-	p.lastAccept, p.refusedInARow = now, 0
+	p.lastAccept, p.throttledInARow = now, 0
 }
 
 // start sets a first rate, if there is none.
@@ -97,18 +97,18 @@ func (p *pace) start() {
 	}
 }
 
-// refused counts a turn that was refused after a delay.
-func (p *pace) refused(delay time.Duration, pauses bool) {
+// throttled counts a turn that was throttled after a delay.
+func (p *pace) throttled(delay time.Duration, pauses bool) {
 	p.delay, p.pauses, p.cleanTurns = delay, pauses, 0
 	weight := p.weight(delay)
-	p.refusedShare += shareFade * weight
-	if p.refusedInARow++; p.searching {
-		if p.refusedShare < overLimit && !pauses {
+	p.throttledShare += shareFade * weight
+	if p.throttledInARow++; p.searching {
+		if p.throttledShare < overLimit && !pauses {
 			return
 		}
 		p.searching, p.rate = false, p.rate/overshoot
 		p.found = min(p.rate, overshoot*p.throughput())
 	}
-	p.rate /= 1 + weight*(cut+cutPerRepeat*min(p.refusedInARow-1, closedAfter))
+	p.rate /= 1 + weight*(cut+cutPerRepeat*min(p.throttledInARow-1, closedAfter))
 	p.rate = max(p.rate, leastRate, leastOfThroughput*p.throughput())
 }

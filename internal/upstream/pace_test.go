@@ -17,7 +17,7 @@ func play(p *pace, from, until time.Duration, accepts func(now time.Duration) bo
 			p.accepted(now)
 			accepted++
 		} else {
-			p.refused(time.Millisecond, false)
+			p.throttled(time.Millisecond, false)
 			refused++
 		}
 	}

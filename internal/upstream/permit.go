@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"time"
@@ -12,22 +11,25 @@ import (
 
 // A Permit is leave to send one attempt.
 type Permit struct {
-	Host      string // of the member that the attempt must go to; empty outside a group
-	Reconnect bool   // the attempt's connection should not be used again
+	Host      string        // of the member that the attempt must go to; empty outside a group
+	Reconnect bool          // the attempt's connection should not be used again
+	SlowAfter time.Duration // after so long the attempt is worth a hedged copy; zero if it never is
+	Sent      time.Time     // zero if the attempt is not timed, as a healthy one is not
 
-	pool     *Pool // nil for the zero Permit
-	kind     Kind
-	url      *url.URL  // the origin that it is for
-	sentTo   *url.URL  // the one whose budget it counts for
-	endpoint *endpoint // nil if nothing was known of the origin
-	lease    health.Lease[*endpoint]
-	paid     *bucket // nil if it cost no token
-	during   *outage // the one that it was sent in; nil if there was none
-	quotaKey origin.Key
-	probe    bool      // it goes during a pause, to see whether that has ended
-	turn     int64     // its number among the attempts of its quota; zero if that had no entry
-	sent     time.Time // zero if there is no endpoint
-	done     bool
+	scheduler *Scheduler // nil for the zero Permit
+	url       *url.URL   // the origin that it is for
+	sentTo    *url.URL   // the one whose budget it counts for
+	quotaKey  origin.Key
+	throttled throttling // of its call
+	quota     *quota     // the one that was told of its result; nil if none was
+	turn      turn       // zero if it passed no quota's queue
+	paid      *budget    // nil if it cost no token
+	done      bool
+
+	// These are the picker's.
+	isCopy bool
+	member *member
+	lease  health.Lease[*member]
 }
 
 // A Result is what came of an attempt.
@@ -38,72 +40,72 @@ type Result struct {
 	SentTo  *url.URL    // where the attempt went, if the caller's hook changed that; may be nil
 }
 
-func (p *Permit) assign(lease health.Lease[*endpoint]) {
-	p.lease, p.endpoint, p.Reconnect = lease, lease.Member.Value, p.Reconnect || lease.Reconnect
-	if p.endpoint.group.size > 0 {
-		p.url, p.sentTo, p.Host = p.endpoint.url, p.endpoint.url, p.endpoint.url.Host
+// depart runs just before the attempt is sent. It is timed if it has waited, or others are waiting.
+func (p *Permit) depart(hasWaited bool) {
+	e := p.scheduler.find(p.sentTo)
+	if e == nil {
+		return
 	}
-}
-
-func (p *Permit) depart() {
-	if p.endpoint != nil || p.pool.config.Pacing {
-		p.sent = time.Now()
+	p.Reconnect = e.connection.TakeReplacement()
+	if p.Sent.IsZero() && (hasWaited || e.budget.contended.Load()) {
+		p.Sent = time.Now()
 	}
-	if e := p.pool.find(p.sentTo); e != nil {
-		p.during = e.group.outage.Load()
-	}
-	if p.endpoint != nil && p.endpoint.group.hedger != nil && p.kind != Copy {
-		p.endpoint.group.hedger.earn()
-	}
-}
-
-// SlowAfter returns the time after which the attempt is worth a hedged copy, or zero if it never is.
-func (p *Permit) SlowAfter() time.Duration {
-	if p.endpoint == nil || p.endpoint.group.hedger == nil {
-		return 0
-	}
-	return p.endpoint.group.hedger.slowAfter()
 }
 
 // Done reports what came of the attempt, and gives back what the permit held. Only the first report
 // counts, but for a Cut, which follows that of the response whose body was cut.
 func (p *Permit) Done(r Result) {
-	if p.pool == nil || p.done && r.Class != health.Cut {
+	if p.scheduler == nil || p.done && r.Class != health.Cut {
 		return
 	}
 	p.done = true
-	succeeded, failed := r.Class.Succeeded(), r.Class.Transient()
 	if r.SentTo != nil && p.Host == "" {
 		p.sentTo = r.SentTo
 	}
-	if p.paid != nil && (succeeded || r.Class == health.NotSent) {
+	s := p.scheduler
+	switch {
+	case r.Class.Succeeded():
+		p.succeeded()
+	case r.Class.Transient():
+		e := s.open(p.sentTo)
+		e.connection.Record(r.Class)
+		e.budget.growth.Add(1)
+		p.throttled.by = nil
+		if r.Class == health.Throttled {
+			p.wasThrottled(r)
+		}
+	case r.Class == health.NotSent && p.paid != nil:
 		p.paid.refund()
 	}
-	if succeeded {
-		p.during.end()
-		p.pool.credit(p.sentTo, p.quotaKey)
-	}
-	if failed || p.endpoint != nil { // a healthy call reads no clock
-		p.record(r, failed, time.Now())
-	}
-	p.lease.Release()
-	p.reportToQuota(r, succeeded)
-	if e := p.endpoint; e != nil && p.pool.config.Logger != nil {
-		p.pool.logChanges(e.url, &e.logged, func() Status { return e.status(time.Now()) })
+	if s.picker != nil {
+		s.picker.done(p, r)
 	}
 }
 
-// record tells the attempt's endpoint of r.
-func (p *Permit) record(r Result, failed bool, now time.Time) {
-	if failed {
-		p.pool.open(p.sentTo).group.noteFailure()
+// GiveBack is Done for an attempt that was not sent.
+func (p Permit) GiveBack() { p.Done(Result{Class: health.NotSent}) }
+
+// succeeded tells the quota and the budget. A success lets more retries go only if the server keeps up.
+func (p *Permit) succeeded() {
+	s := p.scheduler
+	s.accepted.Put(p.url, p.quotaKey, true)
+	if q := s.findQuota(p.url, p.quotaKey); q != nil {
+		p.wasAccepted(q)
 	}
-	e := p.endpoint
+	e := s.find(p.sentTo)
 	if e == nil {
-		e, p.sent = p.pool.open(p.url), cmp.Or(p.sent, now)
+		return
 	}
-	e.health.Record(r.Class, p.sent, now)
-	if hedger := e.group.hedger; hedger != nil {
-		hedger.record(r, p.kind == Copy, p.sent, now)
+	e.connection.Record(health.Served)
+	if !p.Sent.IsZero() {
+		now := time.Now()
+		keepsUp := e.budget.latency.record(p.Sent, now)
+		if !keepsUp && e.budget.contended.Load() {
+			return
+		}
 	}
+	if p.paid != nil {
+		p.paid.refund()
+	}
+	s.credit(e, p.quotaKey)
 }

@@ -10,11 +10,11 @@ import (
 	"github.com/retry/retry/internal/origin"
 )
 
-// A table holds a *V for each of a bounded number of keys. Set room and worth before it is used.
+// A table holds a *V for each of a bounded number of keys. Set capacity and worth before it is used.
 // It is safe for concurrent use, and reading takes no lock.
 type table[V any] struct {
-	room  int64
-	worth func(*V) float64 // how much would be lost if the value had to make room for another
+	capacity int64
+	worth    func(*V) float64 // how much would be lost if the value had to make room for another
 
 	values   sync.Map // from origin.Key to *V
 	count    atomic.Int64
@@ -32,7 +32,7 @@ func (t *table[V]) get(key origin.Key) *V {
 
 // add returns the value of key, which becomes v if there is none.
 func (t *table[V]) add(key origin.Key, v *V) *V {
-	if t.count.Load() >= t.room {
+	if t.count.Load() >= t.capacity {
 		t.makeRoom()
 	}
 	found, known := t.values.LoadOrStore(key, v)
@@ -46,7 +46,7 @@ func (t *table[V]) add(key origin.Key, v *V) *V {
 func (t *table[V]) makeRoom() {
 	t.evicting.Lock()
 	defer t.evicting.Unlock()
-	if t.count.Load() < t.room {
+	if t.count.Load() < t.capacity {
 		return // another call has just made room
 	}
 	type entry struct {
@@ -54,7 +54,7 @@ func (t *table[V]) makeRoom() {
 		value *V
 		worth float64
 	}
-	entries := make([]entry, 0, t.room)
+	entries := make([]entry, 0, t.capacity)
 	for key, v := range t.all() {
 		entries = append(entries, entry{key, v, t.worth(v)})
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 func TestAFullTableDropsWhatIsWorthLeast(t *testing.T) {
-	values := table[float64]{room: 800, worth: func(v *float64) float64 { return *v }}
+	values := table[float64]{capacity: 800, worth: func(v *float64) float64 { return *v }}
 	precious := values.add(0, new(2.0))
 	for key := range origin.Key(800) {
 		values.add(key, new(1.0))

@@ -21,7 +21,7 @@ const (
 	Outrun                   // a hedged copy that was sent later has won
 	Served                   // a status under 400
 	Rejected                 // any other status that needs no retry
-	Refused                  // a status that means "slower"
+	Throttled                // a status that means "slower"
 	Failed                   // 408 or 5xx
 	TimedOut                 // no response within its deadline or timeout
 	Dropped                  // any other transient failure
@@ -33,17 +33,14 @@ const (
 func (c Class) Succeeded() bool { return c == Served || c == Rejected }
 
 // Transient reports whether the attempt failed in a way that a retry may mend.
-func (c Class) Transient() bool { return c >= Refused }
-
-// LeavesConnection reports whether the attempt failed on a connection that would be used again.
-func (c Class) LeavesConnection() bool { return c == Failed || c == TimedOut }
+func (c Class) Transient() bool { return c >= Throttled }
 
 // ClassOf returns what an attempt that was sent shows of its endpoint. It has a response or an error, and
 // transient says whether a retry may mend that. ended is why its caller has ended it, or nil.
 func ClassOf(resp *http.Response, err error, transient bool, ended error) Class {
 	switch {
 	case resp != nil && transient && resp.StatusCode == http.StatusTooManyRequests:
-		return Refused
+		return Throttled
 	case resp != nil && transient && neterr.IsTransientStatus(resp.StatusCode):
 		return Failed
 	case resp != nil && transient:

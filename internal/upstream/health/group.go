@@ -147,16 +147,8 @@ func (g *Group[T]) best(now time.Time, isRetry bool, costOf func(T) Cost) (chose
 // A Lease is one attempt's share of a member's load. The zero Lease has no member.
 type Lease[T any] struct {
 	Member *Member[T]
-
-	// Reconnect asks that the attempt's connection is not used again. It may lead to one bad server
-	// of several behind a name, and nothing else would make net/http leave it.
-	Reconnect bool
-
-	// Promising says that the member's last attempt did not fail, and that there is no sign yet of a
-	// failure that all members share.
-	Promising bool
-
-	state State // of the member, when it was picked
+	state  State // of the member, when it was picked
+	isSent bool
 }
 
 // Pick chooses the member for an attempt, and counts that as its load until the Lease is released.
@@ -172,11 +164,16 @@ func (g *Group[T]) Pick(now time.Time, isRetry bool, costOf func(T) Cost) Lease[
 		g.next = (g.next + place + 1) % len(g.members)
 	}
 	m.load, m.restingSince, m.lastPick = m.load+1, now, g.picks
-	reconnect := m.failures.Load() > 0 && m.suspects >= failuresToReconnect && now.Sub(m.lastReconnect) >= ShortestRest
-	if reconnect {
-		m.lastReconnect = now
-	}
-	return Lease[T]{m, reconnect, m.failures.Load() == 0 && g.failures < failuresToEject, m.state()}
+	return Lease[T]{Member: m, state: m.state()}
+}
+
+// Peek returns the member that Pick would choose for a retry, or nil, and changes nothing. promising says that the
+// member's last attempt did not fail, and that there is no sign yet of a failure that all members share.
+func (g *Group[T]) Peek(now time.Time, costOf func(T) Cost) (m *Member[T], promising bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	m, _ = g.best(now, true, costOf)
+	return m, m != nil && m.failures == 0 && g.failures < failuresToEject
 }
 
 // Open reports whether the breaker is open for a call: every member that it does not exclude is Down,
@@ -187,24 +184,34 @@ func (g *Group[T]) Open(excludes func(T) bool) bool {
 	return !slices.ContainsFunc(g.members, func(m *Member[T]) bool { return !m.downForLong() && !excludes(m.Value) })
 }
 
-// Stale reports whether l's member has been ejected since it was picked, so that another Pick may differ.
-func (l *Lease[T]) Stale() bool {
+// Confirm counts l's attempt as sent, and returns true. But if its member has been ejected since it was picked,
+// so that another Pick may differ, it returns false.
+func (l *Lease[T]) Confirm() bool {
 	m := l.Member
 	if m == nil {
-		return false
+		return true
 	}
 	m.group.mu.Lock()
 	defer m.group.mu.Unlock()
-	state := m.state()
-	return state > l.state && (state == Down || state == Ejected && len(m.group.members) > 1)
+	if state := m.state(); state > l.state && (state == Down || state == Ejected && len(m.group.members) > 1) {
+		return false
+	}
+	m.inFlight++
+	l.isSent = true
+	return true
 }
 
 // Release takes the attempt off its member's load, and makes l the zero Lease.
 func (l *Lease[T]) Release() {
-	if m := l.Member; m != nil {
-		*l = Lease[T]{}
-		m.group.mu.Lock()
-		defer m.group.mu.Unlock()
-		m.load--
+	m := l.Member
+	if m == nil {
+		return
 	}
+	m.group.mu.Lock()
+	defer m.group.mu.Unlock()
+	m.load--
+	if l.isSent {
+		m.inFlight--
+	}
+	*l = Lease[T]{}
 }

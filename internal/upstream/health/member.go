@@ -1,7 +1,6 @@
 package health
 
 import (
-	"sync/atomic"
 	"time"
 )
 
@@ -18,8 +17,8 @@ const (
 
 const (
 	// Runs of bad attempts. One failure to connect, or one cut, also ejects a member.
-	failuresToReconnect, failuresToEject, failuresToOpen = 2, 3, 20
-	strikesToPoor                                        = 3
+	failuresToEject, failuresToOpen = 3, 20
+	strikesToPoor                   = 3
 
 	// An attempt has counted as served before its body is cut, so cuts form no run. One counts as a long one.
 	strikesPerCut = 6
@@ -44,27 +43,26 @@ type Member[T any] struct {
 	Value T // what the member stands for; it never changes
 	group *Group[T]
 
-	load     int          // attempts that wait for it, or are in flight
-	strikes  int          // attempts in a row that did not serve their call well, for any reason
-	failures atomic.Int64 // attempts in a row that failed
-	suspects int          // those of them that left their connection open
-	severe   bool         // the last of them was Unreachable or Cut
+	load     int  // attempts that wait for it, or are in flight
+	inFlight int  // those of them that have been sent
+	strikes  int  // attempts in a row that did not serve their call well, for any reason
+	failures int  // attempts in a row that failed
+	severe   bool // the last of them was Unreachable or Cut
 
 	badSince    time.Time // when the first bad attempt of the run was sent
 	lastFailure time.Time // when the last attempt that failed was sent
 	lastAnswer  time.Time
 	latency     time.Duration // of its quicker answers
 
-	restingSince  time.Time // when it was last picked, or last failed
-	lastPick      int       // the group's count of picks, when it was last picked
-	lastReconnect time.Time
+	restingSince time.Time // when it was last picked, or last failed
+	lastPick     int       // the group's count of picks, when it was last picked
 }
 
 func (m *Member[T]) state() State {
-	switch failures := m.failures.Load(); {
-	case failures >= failuresToOpen && m.group.Breaker:
+	switch {
+	case m.failures >= failuresToOpen && m.group.Breaker:
 		return Down
-	case failures >= failuresToEject, failures > 0 && m.severe:
+	case m.failures >= failuresToEject, m.failures > 0 && m.severe:
 		return Ejected
 	case m.strikes >= strikesToPoor:
 		return Poor
@@ -88,13 +86,6 @@ func (m *Member[T]) LeftOut() bool {
 	return len(g.members) > 1 && (m.state() > Poor || m.strikes >= 2*strikesToPoor && !g.mostArePoor())
 }
 
-// Succeeded ends a run of failures, for an attempt that had no Lease. It takes no lock.
-func (m *Member[T]) Succeeded() {
-	if m.failures.Load() != 0 {
-		m.failures.Store(0)
-	}
-}
-
 // hasRested reports whether m has had no call for a share of the time that it has been bad.
 func (m *Member[T]) hasRested(now time.Time, shares time.Duration) bool {
 	return now.Sub(m.restingSince) >= min(max(now.Sub(m.badSince)/shares, ShortestRest), longestRest)
@@ -111,7 +102,7 @@ func (m *Member[T]) dueForProbe(now time.Time) bool {
 // downForLong reports whether m is Down, and for more than a blip. Failures often come back sooner than
 // successes, so they must also outnumber the attempts that are still under way.
 func (m *Member[T]) downForLong() bool {
-	return m.state() == Down && m.lastFailure.Sub(m.badSince) >= blip && int(m.failures.Load()) >= m.load
+	return m.state() == Down && m.lastFailure.Sub(m.badSince) >= blip && m.failures >= m.inFlight
 }
 
 // Record takes in the class of an attempt that was sent at the time given.
@@ -140,7 +131,7 @@ func (m *Member[T]) Record(class Class, sent, now time.Time) {
 	case class >= Failed:
 		m.fail(class, sent, now)
 	case class != Outrun:
-		m.failures.Store(0)
+		m.failures = 0
 	}
 	if class == Served {
 		m.learnLatency(took)
@@ -149,14 +140,9 @@ func (m *Member[T]) Record(class Class, sent, now time.Time) {
 
 func (m *Member[T]) fail(class Class, sent, now time.Time) {
 	// A failure of a request that was sent long ago, such as a long poll, does not show when this trouble began.
-	switch failures := m.failures.Add(1); {
-	case failures == 1:
-		m.badSince, m.suspects = sent, 0
-	case failures <= failuresToOpen && sent.Sub(m.lastFailure) > longestRest:
+	m.failures++
+	if m.failures == 1 || m.failures <= failuresToOpen && sent.Sub(m.lastFailure) > longestRest {
 		m.badSince = sent
-	}
-	if class.LeavesConnection() {
-		m.suspects++
 	}
 	if class == Cut {
 		m.strikes = max(m.strikes, strikesPerCut)
