@@ -37,7 +37,7 @@ func TestWhichRefusalsUseUpAttempts(t *testing.T) {
 		"all, if it accepts nothing":          {plain(), hostA, status(429), 6},
 		"or only another key's calls":         {plain(byQuery), someURL + "?other", status(429), 6},
 		"a 503 is no refusal":                 {plain(), someURL, status(503, "Retry-After", "1"), 6},
-		"unless there is pacing":              {plain(retry.WithPacing()), someURL, status(503, "Retry-After", "1"), 19},
+		"unless there is pacing":              {plain(retry.WithPacing()), someURL, status(503, "Retry-After", "1"), 30},
 		"the user's limit holds":              {plain(retry.WithMaxAttempts(6)), someURL, status(429), 6},
 		"and no budget changes nothing":       {plain(retry.WithoutBudget()), someURL, status(429), 6},
 		"a limit above holds too": {func(base http.RoundTripper) http.RoundTripper {

@@ -6,14 +6,11 @@ import (
 	"math"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/plotter"
 	"gonum.org/v1/plot/vg"
-
-	"github.com/retry/retry/internal/stormtest"
 )
 
 // The colours of Okabe and Ito, which readers with any colour vision can tell apart.
@@ -62,18 +59,4 @@ func ticksEvery(step float64) plot.TickerFunc {
 
 func (c *chart) save(name string) {
 	require.NoError(c.t, c.Save(8*vg.Inch, 4*vg.Inch, filepath.Join("..", "docs", "charts", name+".svg")))
-}
-
-// perSecond returns the rate of arrivals in each step of the first span of time.
-func perSecond(arrivals []stormtest.Arrival, span, step time.Duration) plotter.XYs {
-	points := make(plotter.XYs, span/step)
-	for i := range points {
-		points[i].X = (float64(i) + 0.5) * step.Seconds()
-	}
-	for _, arrival := range arrivals {
-		if i := int(arrival.At / step); i < len(points) {
-			points[i].Y += 1 / step.Seconds()
-		}
-	}
-	return points
 }

@@ -11,11 +11,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/retry/retry"
 	"github.com/retry/retry/internal/stormtest"
 )
 
@@ -30,6 +28,8 @@ func TestFigures(t *testing.T) {
 	t.Run("crowds", crowdFigures)
 	t.Run("outbox", outboxFigures)
 	t.Run("storms", stormFigures)
+	t.Run("recoveries", recoveryFigures)
+	t.Run("overloads", overloadFigures)
 	t.Run("jitter", jitterFigures)
 	t.Run("backoff", backoffFigures)
 	t.Run("quotas", quotaFigures)
@@ -203,7 +203,7 @@ func stormFigures(t *testing.T) {
 
 	drawn := table{{"Client", "Worse", "Much worse", "Calls that succeed, and load"}}
 	var cells []string
-	for _, l := range append(slices.Clone(withOwnDefaults), oursWith("retry, WithPacing", retry.WithPacing())) {
+	for _, l := range append(slices.Clone(withOwnDefaults), withPacing) {
 		s := stormtest.ScoreOutages(t, firstSeed, 280, l.wrap, retryableHTTP.wrap)
 		cells = append(cells, outcome(stormtest.Result{Success: s.Success, Load: s.Load}))
 		drawn.add(l.name, percent(s.Worse), percent(s.MuchWorse), cells[len(cells)-1])
@@ -211,15 +211,6 @@ func stormFigures(t *testing.T) {
 	publish(t, "docs/benchmarks.md", "outages", drawn.String())
 	headline.add("280 outages, drawn at random", cells[:len(heading)]...)
 	publish(t, "README.md", "storms", headline.String())
-
-	c := newChart(t, "1,000 calls a second through a restart from 5 s to 15 s, with each library's defaults", "seconds", "requests a second at the server")
-	for _, l := range withOwnDefaults {
-		r := stormtest.Recovery.Run(t, l.wrap)
-		c.line(fmt.Sprintf("%s: %s succeed", l.name, percent(r.Success)), perSecond(r.Arrivals, 30*time.Second, time.Second/2))
-	}
-	c.Y.Min, c.Legend.XOffs = 0, 325
-	c.X.Min, c.X.Tick.Marker, c.Y.Tick.Marker = 0, ticksEvery(5), ticksEvery(2000)
-	c.save("outage")
 }
 
 func jitterFigures(t *testing.T) {

@@ -29,7 +29,7 @@ func oursWith(name string, opts ...retry.Option) setup {
 
 var quotaClients = []setup{
 	oursWith("retry"),
-	oursWith("retry, WithPacing", retry.WithPacing()),
+	withPacing,
 	retryableHTTP,
 	{"AWS SDK, adaptive", awsAdaptive},
 }

@@ -40,8 +40,8 @@ func TestADeadOriginGetsTwentyRetriesAndOneASecond(t *testing.T) {
 
 func withPacing(base http.RoundTripper) http.RoundTripper { return retry.New(base, retry.WithPacing()) }
 
-func TestCallsLeaveALineThatGoesNowhere(t *testing.T) {
-	assert.LessOrEqual(t, stormtest.Always429.Run(t, withDefaults).Latency(0.5), 8*time.Second)
+func TestCallsLeaveAQueueWhoseOriginHasNeverAcceptedOne(t *testing.T) {
+	assert.LessOrEqual(t, stormtest.Always429.Run(t, withDefaults).Latency(0.99), 76*time.Second)
 }
 
 func TestACrowdGetsThroughAQuotaForEachMinute(t *testing.T) {

@@ -73,10 +73,10 @@ type Call struct {
 	OK          bool
 }
 
-// An Arrival is a request that reached the server, and the status that it got.
+// An Arrival is a request that reached the server, and its answer.
 type Arrival struct {
 	Request
-	Status int
+	Answer
 }
 
 // Latency returns the time within which the given share of the calls ended.
@@ -164,7 +164,7 @@ func (b *base) RoundTrip(req *http.Request) (*http.Response, error) {
 	asked := Request{At: time.Since(b.start), Host: req.URL.Host, Call: call, Earlier: b.earlier[req.URL.Path]}
 	answer := b.server(asked)
 	b.earlier[req.URL.Path]++
-	b.arrivals = append(b.arrivals, Arrival{asked, answer.Status})
+	b.arrivals = append(b.arrivals, Arrival{asked, answer})
 	b.mu.Unlock()
 
 	select {

@@ -23,7 +23,6 @@ const (
 	// The answer to a change of rate comes only after a delay. At most so many turns count in that time.
 	turnsPerDelay = 5.0
 	leastDelay    = 20 * time.Millisecond
-	pauseDelay    = 2 * time.Second // a refusal with a pause costs more, and so counts as this much delay
 
 	throughputFade = 1 - 1.0/250 // throughput is an average over about 250 accepted calls
 	recovery       = 1.4         // for each of those, while the rate is below its target
@@ -70,12 +69,8 @@ func (p *pace) turn(heldBack bool) {
 	case p.searching:
 		p.rate *= 1 + searchRise*weight
 	default:
-		caution := 1.0
-		if p.pauses && p.rate > p.throughput() {
-			caution = p.weight(p.delay+pauseDelay) / weight
-		}
-		p.cleanTurns += caution
-		p.rate *= 1 + weight*caution*min(leastRise*(1+p.cleanTurns*p.cleanTurns/(riseAfter*riseAfter)), mostRise)
+		p.cleanTurns++
+		p.rate *= 1 + weight*min(leastRise*(1+p.cleanTurns*p.cleanTurns/(riseAfter*riseAfter)), mostRise)
 	}
 }
 
@@ -102,12 +97,16 @@ func (p *pace) throttled(delay time.Duration, pauses bool) {
 	p.delay, p.pauses, p.cleanTurns = delay, pauses, 0
 	weight := p.weight(delay)
 	p.throttledShare += shareFade * weight
-	if p.throttledInARow++; p.searching {
+	p.throttledInARow++
+	if p.searching {
 		if p.throttledShare < overLimit && !pauses {
 			return
 		}
 		p.searching, p.rate = false, p.rate/overshoot
 		p.found = min(p.rate, overshoot*p.throughput())
+	}
+	if pauses && p.throttledInARow > 1 { // the server has accepted nothing since its last pause, so the rate is not the cause
+		return
 	}
 	p.rate /= 1 + weight*(cut+cutPerRepeat*min(p.throttledInARow-1, closedAfter))
 	p.rate = max(p.rate, leastRate, leastOfThroughput*p.throughput())

@@ -54,16 +54,18 @@ func (q *queue) await(w *wait, g gate, rank int64, cause string, expected time.D
 	defer q.leave(place)
 	q.mu.Unlock()
 	defer q.mu.Lock()
+	left, err := q.look(w, g, place, false)
+	if left == 0 {
+		return err
+	}
 	return w.hold(cause, expected, func() error {
-		for hasWaited := false; ; hasWaited = true {
-			left, err := q.look(w, g, place, hasWaited)
-			if err != nil || left == 0 {
-				return err
-			}
+		for left > 0 {
 			if err := w.sleep(left, place.wake); err != nil {
 				return err
 			}
+			left, err = q.look(w, g, place, true)
 		}
+		return err
 	})
 }
 
