@@ -109,7 +109,7 @@ func (b *budget) admit(w *wait, now time.Time, _ bool) {
 }
 
 // giveUp lets a call whose time is up keep its place while the queue is getting shorter.
-func (b *budget) giveUp(w *wait, _ time.Time) (time.Time, error) {
+func (b *budget) giveUp(w *wait, _ time.Time, _ bool) (time.Time, error) {
 	return Later(w.GiveUp, Earlier(b.shrankAt.Add(2*trendInterval), w.GiveUpAtLast)), ErrOverBudget
 }
 

@@ -28,7 +28,7 @@ type gate interface {
 	admit(w *wait, now time.Time, hasWaited bool)
 	// giveUp returns when w must leave, and the error for that. It may be later than the plan says, but only
 	// while the queue makes progress.
-	giveUp(w *wait, now time.Time) (time.Time, error)
+	giveUp(w *wait, now time.Time, isFirst bool) (time.Time, error)
 }
 
 // A waiter is one call's place in a queue.
@@ -75,14 +75,15 @@ func (q *queue) look(w *wait, g gate, place *waiter, hasWaited bool) (time.Durat
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	now, untilDue := time.Now(), never
-	if q.waiters.First() == place && !now.After(latest) {
+	isFirst := q.waiters.First() == place
+	if isFirst && !now.After(latest) {
 		untilDue = g.untilDue(w, now)
 	}
 	if untilDue <= 0 {
 		g.admit(w, now, hasWaited)
 		return 0, nil
 	}
-	giveUp, reason := g.giveUp(w, now)
+	giveUp, reason := g.giveUp(w, now, isFirst)
 	left := Earlier(giveUp, latest).Sub(now)
 	if left <= 0 {
 		return 0, reason

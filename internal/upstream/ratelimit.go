@@ -83,7 +83,7 @@ func (l *rateLimiter) admit(_ *wait, now time.Time, hasWaited bool) {
 }
 
 // giveUp leaves it to the deadline, since a known rate always makes progress.
-func (l *rateLimiter) giveUp(*wait, time.Time) (time.Time, error) { return Never, errOverRate }
+func (l *rateLimiter) giveUp(*wait, time.Time, bool) (time.Time, error) { return Never, errOverRate }
 
 // worth says how much would be lost if l had to make room for another. A full one is like a new one.
 func (l *rateLimiter) worth() float64 {

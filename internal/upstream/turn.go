@@ -100,13 +100,16 @@ func (q *quota) keepsUntil(w *wait) time.Time {
 }
 
 // giveUp sends a call away at once if it cannot outlast a pause.
-func (q *quota) giveUp(w *wait, now time.Time) (time.Time, error) {
+func (q *quota) giveUp(w *wait, now time.Time, isFirst bool) (time.Time, error) {
 	giveUp, pause := q.keepsUntil(w), q.pausedUntil-q.at(now)
 	switch {
 	case w.Kind == Copy:
 		return now, errNoTurn
 	case pause > w.LongestPause, pause > 0 && pause > Earlier(giveUp, w.LatestStart(0)).Sub(now):
 		return now, fmt.Errorf("the server asked for no requests for another %v", pause.Round(time.Millisecond))
+	case !isFirst && !now.Before(w.GiveUp) && now.Before(giveUp):
+		// It stays as long as the queue moves. If that stops, the first call leaves and wakes the next, so a long queue need not keep looking.
+		return Never, errNoTurn
 	}
 	return giveUp, errNoTurn
 }
