@@ -117,6 +117,7 @@ func liveHeap() int64 {
 }
 
 func TestAMillionFailingOriginsTakeBoundedMemory(t *testing.T) {
+	skipIfShort(t)
 	synctest.Test(t, func(t *testing.T) {
 		before := liveHeap()
 		rt := retry.New(status(503), retry.WithMaxAttempts(1))

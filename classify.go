@@ -21,7 +21,7 @@ import (
 //   - An HTTP/2 or HTTP/3 stream that is reset, or a server that is going away.
 //   - A 409 to a write with an idempotency key, if an earlier send of it went unanswered and so may still be running.
 //
-// No other error is, nor any error once the context of req, which may be nil, has ended.
+// No other error is transient. Nor is any error, once the context of req has ended. req may be nil.
 func Retryable(req *http.Request, resp *http.Response, err error) bool {
 	if err != nil {
 		return (req == nil || req.Context().Err() == nil) && neterr.KindOf(err) != neterr.Final
@@ -34,7 +34,7 @@ func Retryable(req *http.Request, resp *http.Response, err error) bool {
 //
 // That holds if the IANA registry says so of its method, as it does of GET, HEAD, OPTIONS, TRACE,
 // PUT, DELETE and QUERY. It also holds if req has an Idempotency-Key or X-Idempotency-Key that is not
-// blank. As in net/http, a nil value for either marks the request without sending the header.
+// blank. As in net/http, you can set either header to nil, which marks the request and sends nothing.
 func Idempotent(req *http.Request) bool {
 	if req == nil {
 		return false

@@ -67,11 +67,15 @@ type innerOutcome struct {
 	resumes  bool     // it resumes the body
 }
 
-func (cc *callContext) asInner() innerOutcome {
-	if cc.decision == 0 {
-		return innerOutcome{}
+// innerOfResponse looks for what a Transport below has left on resp, the response to req.
+func innerOfResponse(req *http.Request, resp *http.Response) (inner innerOutcome) {
+	if resp.Request == req || resp.Request == nil {
+		return inner
 	}
-	inner := innerOutcome{attempts: cc.attempt, resumes: cc.resumable}
+	cc := callContextOf(resp.Request.Context())
+	if cc.decision != 0 {
+		inner = innerOutcome{attempts: cc.attempt, resumes: cc.resumable}
+	}
 	if cc.decision != Done {
 		inner.gaveUp = cc.decision
 	}

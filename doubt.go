@@ -16,9 +16,9 @@ type doubt struct {
 	mayBeRunning bool // a send went unanswered
 }
 
-// note takes in an attempt that has its verdict.
+// note takes in an attempt of a write, once that has its verdict.
 func (d *doubt) note(a *attempt, transient bool, s *sender) {
-	if a.neverSent || !isWrite(s.req) {
+	if a.neverSent {
 		return
 	}
 	if hasUnansweredSend(a, s) {
@@ -41,15 +41,15 @@ func hasUnansweredSend(a *attempt, s *sender) bool {
 	return (s.idempotent || !hasBody(s.req)) && a.trace.Unanswered(a.err)
 }
 
-// misleads reports whether a's response is a conflict that may be with the call's own write.
+// isOwnConflict reports whether a's response may be a conflict with an earlier send of the same write, if that was applied.
 //
 // Any 412 may be, since vendors put preconditions in headers of their own and in queries.
 // A 409 has many other meanings, so it is doubted only under a standard precondition.
-func (d *doubt) misleads(a *attempt) bool {
-	if !d.mayBeApplied || a.resp == nil {
+func isOwnConflict(a *attempt) bool {
+	if a.resp == nil {
 		return false
 	}
-	return a.resp.StatusCode == http.StatusPreconditionFailed || a.resp.StatusCode == http.StatusConflict && isConditionalWrite(a.req)
+	return a.resp.StatusCode == http.StatusPreconditionFailed || a.resp.StatusCode == http.StatusConflict && hasPrecondition(a.req)
 }
 
 type keyInUseKey struct{}
@@ -57,7 +57,7 @@ type keyInUseKey struct{}
 // markKeyInUse tells the policies if a's 409 may come from an earlier send that still holds the idempotency key.
 // The IETF draft for Idempotency-Key gives that status for a key that is in use.
 func (d *doubt) markKeyInUse(a *attempt, s *sender) {
-	if a.resp == nil || a.resp.StatusCode != http.StatusConflict || !isWrite(a.req) || !idemkey.Sends(a.req.Header) {
+	if a.resp == nil || a.resp.StatusCode != http.StatusConflict || !idemkey.Sends(a.req.Header) {
 		return
 	}
 	if d.mayBeRunning || hasUnansweredSend(a, s) {
@@ -73,7 +73,7 @@ func isKeyInUse(req *http.Request, resp *http.Response) bool {
 // needsEverySendCounted reports whether req is a write that a resend by net/http could put in conflict with itself.
 // Counting takes a trace, which allocates, so a plain PUT goes without.
 func needsEverySendCounted(req *http.Request) bool {
-	return isConditionalWrite(req) || isWrite(req) && idemkey.Has(req.Header)
+	return isWrite(req) && (hasPrecondition(req) || idemkey.Has(req.Header))
 }
 
 // isWrite reports whether req's method is not safe, by the IANA registry.
@@ -85,11 +85,8 @@ func isWrite(req *http.Request) bool {
 	return true
 }
 
-// isConditionalWrite reports whether req is a write with one of the preconditions of RFC 9110.
-func isConditionalWrite(req *http.Request) bool {
-	if !isWrite(req) {
-		return false
-	}
+// hasPrecondition reports whether req has one of the preconditions that RFC 9110 has for writes.
+func hasPrecondition(req *http.Request) bool {
 	for name := range req.Header {
 		if strings.EqualFold(name, "If-Match") || strings.EqualFold(name, "If-None-Match") || strings.EqualFold(name, "If-Unmodified-Since") {
 			return true

@@ -149,6 +149,7 @@ func (s *drawnServer) serving(files [2][]byte) baseFunc {
 }
 
 func TestADownloadIsAPrefixOfTheFirstVersionOnDrawnServers(t *testing.T) {
+	skipIfShort(t)
 	const size, servers = 20_000, 5000
 	both := []byte(noiseString(2 * size))
 	files := [2][]byte{both[:size], both[size:]}

@@ -111,6 +111,7 @@ func TestHowADownloadIsResumed(t *testing.T) {
 }
 
 func TestADownloadGivesOneVersionOrAnError(t *testing.T) {
+	skipIfShort(t)
 	const size = 80_000 // more than the window of gzip, so that a cut one still gives bytes
 	original := noiseString(size)
 	for name, kind := range weakValidators {

@@ -118,7 +118,7 @@ func ExampleWithBudget() {
 	server := httptest.NewServer(retrytest.Script(retrytest.Throttle(503, 10*time.Millisecond)))
 	defer server.Close()
 
-	client := retry.NewClient(retry.WithMaxAttempts(3), retry.WithBudget(retry.Budget{Tokens: 3, PerSecond: -1}))
+	client := retry.NewClient(retry.WithMaxAttempts(3), retry.WithMaxElapsed(time.Second), retry.WithBudget(retry.Budget{Tokens: 3, PerSecond: -1}))
 	show(client.Get(server.URL))
 	show(client.Get(server.URL))
 	// Output:

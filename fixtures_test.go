@@ -270,3 +270,10 @@ func deadAddress(t *testing.T) string {
 
 // doubling makes the delays exactly d, 2d, 4d and so on.
 func doubling(d time.Duration) retry.CallOption { return retry.WithBackoff(backoff.Config{Base: d}) }
+
+// skipIfShort leaves a long test out of a run with -short.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test is long")
+	}
+}

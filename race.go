@@ -20,7 +20,7 @@ func mayHedge(s *sender) bool {
 	switch methodOf(s.req) {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, "QUERY":
 	case http.MethodPost:
-		if idemkey.Sends(s.req.Header) || isConditionalWrite(s.req) { // a server may refuse a key that is still in use
+		if idemkey.Sends(s.req.Header) || hasPrecondition(s.req) { // a server may refuse a key that is still in use
 			return false
 		}
 	default:
@@ -64,7 +64,8 @@ func sendHedged(c *call) {
 	defer r.abandonRunning(0) // only after a panic are there any
 	defer end()
 	first := &attempt{permit: c.last.permit, limitBelow: max(c.tally.attemptsLeft()-(maxCopies-1), 1)}
-	if c.last = (attempt{}); !r.launch(first) {
+	c.last = attempt{}
+	if !r.launch(first) {
 		c.last = *first
 		c.record(&c.last, c.review(&c.last))
 		return
@@ -136,7 +137,8 @@ func (r *race) launch(a *attempt) bool {
 			r.deliver(got)
 		}()
 		// Buffer here, or a body that stalls would keep the call from hearing the other copies.
-		if got.resp, got.err = a.exchange(base, true, stall); got.err == nil && got.resp.StatusCode < http.StatusBadRequest {
+		got.resp, got.err = a.exchange(base, true, stall)
+		if got.err == nil && got.resp.StatusCode < http.StatusBadRequest {
 			_ = buffer(got.resp, buffered) // review meets the error again
 		}
 	}()
@@ -178,7 +180,10 @@ func (r *race) judge(got arrival) {
 	}
 	if len(r.running) > 0 {
 		a.discard()
-	} else if c.last = *a; v.end == goOn && r.retryAt.After(v.at) {
+		return
+	}
+	c.last = *a
+	if v.end == goOn && r.retryAt.After(v.at) {
 		c.verdict.serverWait = serverWait{r.retryAt.Sub(v.at), true}
 	}
 }

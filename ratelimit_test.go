@@ -103,6 +103,7 @@ func TestABadRateLimitFailsEveryCall(t *testing.T) {
 }
 
 func TestACrawlKeepsEveryHostsRateLimitInBoundedMemory(t *testing.T) {
+	skipIfShort(t)
 	heap := func() int64 {
 		var stats runtime.MemStats
 		runtime.GC()

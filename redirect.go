@@ -118,7 +118,7 @@ func withoutQuery(u *url.URL) string {
 // named another member than the caller did, http.Client would drop the caller's credentials and cookies.
 // It reports whether the redirect stays at the member that sent it.
 func keepRedirectHome(resp *http.Response, addressed *url.URL, host string) bool {
-	if host == "" || !isRedirect(resp) {
+	if !isRedirect(resp) {
 		return false
 	}
 	member := &url.URL{Scheme: addressed.Scheme, Host: host}

@@ -72,7 +72,8 @@ func (r *reporter) arrived(a *attempt) {
 	if a.account.Kind == 0 {
 		return
 	}
-	if a.account.Took = time.Since(a.account.at); a.resp != nil {
+	a.account.Took = time.Since(a.account.at)
+	if a.resp != nil {
 		a.account.Status = a.resp.StatusCode
 	}
 }
@@ -94,9 +95,12 @@ func (r *reporter) tell(a *attempt, attempts int, decision Decision, wait time.D
 	if decision == Retrying && r.nextKind == ResumeAttempt {
 		decision = Resuming
 	}
-	e := Event{Request: a.req, Response: a.resp, Err: a.err, Attempt: attempts, Wait: wait, Decision: decision}
-	e.EndsCall, e.Waited, e.sent, e.earlier = !r.afterCall && decision != Retrying, r.slept, r.sent, r.earlier
-	if r.slept, r.sent, r.earlier = 0, (SentAttempt{}), nil; r.limiterErr != nil {
+	e := Event{
+		Request: a.req, Response: a.resp, Err: a.err, Attempt: attempts, Wait: wait, Decision: decision,
+		EndsCall: !r.afterCall && decision != Retrying, Waited: r.slept, sent: r.sent, earlier: r.earlier,
+	}
+	r.slept, r.sent, r.earlier = 0, SentAttempt{}, nil
+	if r.limiterErr != nil {
 		e.Err = errors.Join(a.err, r.limiterErr)
 	}
 	if r.observer != nil {

@@ -11,9 +11,11 @@ import (
 // usable value. It is the default for [WithRetryAfter].
 //
 // It reads seconds, with or without a fraction, and lengths with units, such as "1m30s". It reads dates
-// in the three forms of RFC 9110, in RFC 3339, or with a numeric zone. A date is measured from the response's Date header, if it has
-// one, so that a wrong clock does no harm; a past date gives zero. Of several values the longest
-// counts. A wait too long for a Duration gives the longest Duration.
+// in the three forms of RFC 9110, in RFC 3339, or with a numeric zone.
+//
+// A date is measured from the response's Date header, if there is one, so that a wrong clock does no harm.
+// A date in the past gives zero. Of several values, the longest counts. A wait that is too long for a
+// Duration gives the longest Duration.
 func RetryAfter(resp *http.Response) (time.Duration, bool) { //nolint:revive // named for the header
 	if resp == nil || resp.Header["Retry-After"] == nil {
 		return 0, false

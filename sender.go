@@ -19,31 +19,45 @@ type sender struct {
 	body replay.Source // nil while req's own body will do
 
 	idempotent bool
+	isWrite    bool // its method is not a safe one
 	leftOrigin bool // a redirect has led away from the origin that the caller addressed
 	bodyTaken  bool // the base or a replay.Source has the duty to close req's own body
 }
 
 // adopt takes over the caller's request.
 func (s *sender) adopt(t *Transport, req *http.Request, settings *settings) {
-	s.t, s.req = t, req
-	if getBody := resend.GetBody(req); !canReplayItself(req) && getBody != nil {
-		s.req = req.WithContext(req.Context())
-		s.req.GetBody = getBody
+	s.t, s.req, s.isWrite = t, req, isWrite(req)
+	if !canReplayItself(req) {
+		s.req = resend.WithGetBody(req) // a Transport above may have hidden it
 	}
-	needsKey := t.rules.addKeys && (req.Method == http.MethodPost || req.Method == http.MethodPatch) && !idemkey.Has(req.Header)
-	if needsKey || hasBlankKey(req) {
-		s.req = withOwnHeader(req.Context(), s.req)
+	if t.rules.addKeys || hasBlankKey(req) {
+		s.settleKey()
+	}
+	s.idempotent = t.rules.idempotent(s.req)
+	s.leftOrigin = t.rules.edits != nil && t.hasLeftOrigin(req)
+	if !canReplayItself(s.req) {
+		s.keepBody(settings)
+	}
+}
+
+// settleKey removes a blank idempotency key, and adds one if the Transport is to do that.
+func (s *sender) settleKey() {
+	takesKey := s.req.Method == http.MethodPost || s.req.Method == http.MethodPatch
+	needsKey := s.t.rules.addKeys && takesKey && !idemkey.Has(s.req.Header)
+	if needsKey || hasBlankKey(s.req) {
+		s.req = withOwnHeader(s.req.Context(), s.req)
 		idemkey.DeleteBlank(s.req.Header)
 	}
 	if needsKey {
 		s.req.Header[idemkey.Name] = []string{idemkey.New()}
 	}
-	s.idempotent = t.rules.idempotent(s.req)
-	s.leftOrigin = t.rules.edits != nil && t.hasLeftOrigin(req)
-	if !canReplayItself(s.req) {
-		mayRetry := settings.maxAttempts > 1 && (s.idempotent || t.rules.retryUnsent)
-		s.body, s.bodyTaken = replay.New(req, replay.Needs{Replay: mayRetry, Buffer: settings.bodyBuffer, Share: s.idempotent}), true
-	}
+}
+
+// keepBody makes a body that has no GetBody fit to be sent again.
+func (s *sender) keepBody(settings *settings) {
+	mayRetry := settings.maxAttempts > 1 && (s.idempotent || s.t.rules.retryUnsent)
+	s.body = replay.New(s.req, replay.Needs{Replay: mayRetry, Buffer: settings.bodyBuffer, Share: s.idempotent})
+	s.bodyTaken = true
 }
 
 // replace makes later attempts copies of req, which has no body.
@@ -52,40 +66,30 @@ func (s *sender) replace(req *http.Request) { s.req = req }
 // build gives a its request, in ctx, and starts its timeout and trace. If the caller's own code fails
 // (its body, or WithPrepare), that becomes a's outcome, and it has no request to send.
 func (s *sender) build(ctx context.Context, a *attempt, settings *settings) {
-	needsTrace := !s.idempotent || needsEverySendCounted(s.req)
-	// net/http may resend a request with no body, whatever its method.
-	needsSendLimit := !hasBody(s.req) && !s.idempotent
-	needsWatch := settings.hasTimeouts() || a.abandonable || needsSendLimit
-	// A connection that is retired cannot be upgraded: the two Connection headers would disagree.
-	reconnect := a.permit.Reconnect && s.req.Header.Get("Upgrade") == ""
 	a.req, a.host = s.req, a.permit.Host
-	if !a.isNumbered && !needsTrace && !needsWatch && !reconnect && a.host == "" && s.body == nil && s.t.rules.edits == nil {
+	needsWatch := settings.hasTimeouts() || a.abandonable || s.needsSendLimit()
+	needsEdit := a.isNumbered || a.permit.Reconnect || !s.sendsUnedited(a) || s.body != nil
+	if !needsWatch && !needsEdit && !s.needsTrace(s.req) {
 		a.sent, s.bodyTaken = s.req, true
 		return
 	}
 
 	own := ctx
 	if needsWatch {
-		own, a.watch = watchdog.Start(own, settings.attemptTimeout)
+		own, a.watch = watchdog.Start(ctx, settings.attemptTimeout)
 	}
-	if a.sent, a.err = s.copy(own, a.host); a.err != nil {
-		a.neverSent, a.callersFault = true, !a.stopTimeout()
+	a.sent, a.err = s.copy(own, a)
+	if a.err != nil {
+		timedOut := a.stopTimeout()
+		a.neverSent, a.callersFault = true, !timedOut
 		a.watch.Cancel(nil)
 		return
 	}
-	switch {
-	case !s.idempotent:
-		a.trace = resend.NewUnsafeTrace()
-	case needsEverySendCounted(a.sent): // WithPrepare may have added a key or a precondition
-		a.trace = resend.NewTrace()
+	if s.needsTrace(a.sent) { // WithPrepare may have added a key or a precondition
+		s.trace(a)
 	}
-	if a.trace != nil {
-		*a.sent = *a.sent.WithContext(a.trace.Attach(a.sent.Context()))
-	}
-	if needsSendLimit {
-		a.trace.LimitSends(a.sent, a.watch.Cancel)
-	}
-	a.req, a.sent.Close, s.bodyTaken = a.sent, a.sent.Close || reconnect, s.bodyTaken || s.body == nil
+	a.req = a.sent
+	s.bodyTaken = s.bodyTaken || s.body == nil
 
 	// Policies and observers get a context that the attempt timeout does not end. Otherwise they
 	// would take a timeout for the caller's cancellation.
@@ -94,21 +98,52 @@ func (s *sender) build(ctx context.Context, a *attempt, settings *settings) {
 	}
 }
 
-// copy returns one attempt's request, which goes to host unless that is empty.
-func (s *sender) copy(ctx context.Context, host string) (*http.Request, error) {
+// needsTrace reports whether it matters how often net/http sends req.
+func (s *sender) needsTrace(req *http.Request) bool {
+	return !s.idempotent || s.isWrite && needsEverySendCounted(req)
+}
+
+// needsSendLimit reports whether only a cancellation can keep net/http from repeating the request. It may resend
+// one with no body, whatever its method.
+func (s *sender) needsSendLimit() bool { return !s.idempotent && !hasBody(s.req) }
+
+// trace has net/http report each send of a's request.
+func (s *sender) trace(a *attempt) {
+	if s.idempotent {
+		a.trace = resend.NewTrace()
+	} else {
+		a.trace = resend.NewUnsafeTrace()
+	}
+	*a.sent = *a.sent.WithContext(a.trace.Attach(a.sent.Context()))
+	if s.needsSendLimit() {
+		a.trace.LimitSends(a.sent, a.watch.Cancel)
+	}
+}
+
+// copy returns a's own copy of the request.
+func (s *sender) copy(ctx context.Context, a *attempt) (*http.Request, error) {
 	req := s.req.WithContext(ctx)
-	if host != "" {
-		sendTo(host, req)
+	// A connection that is to be closed cannot be upgraded: the two Connection headers would disagree.
+	if a.permit.Reconnect && req.Header.Get("Upgrade") == "" {
+		req.Close = true
+	}
+	if a.host != "" {
+		sendTo(a.host, req)
 	}
 	if s.body != nil {
 		if err := s.body.Attach(req); err != nil {
 			return nil, err
 		}
 	}
-	if s.t.rules.edits == nil {
-		return req, nil
+	if s.t.rules.edits != nil {
+		return s.edit(req)
 	}
-	req = withOwnHeader(ctx, req)
+	return req, nil
+}
+
+// edit returns a copy of req with the edits of WithPrepare.
+func (s *sender) edit(req *http.Request) (*http.Request, error) {
+	req = withOwnHeader(req.Context(), req)
 	if err := prepare(req, s.t.rules.edits, s.leftOrigin); err != nil {
 		s.closeReaders()
 		return nil, err
@@ -119,11 +154,13 @@ func (s *sender) copy(ctx context.Context, host string) (*http.Request, error) {
 
 // receive gives a what the base made of its request, and notes what a Transport below did with that.
 func (s *sender) receive(a *attempt, resp *http.Response, err error) {
-	if a.resp, a.err = resp, err; err != nil {
+	a.resp, a.err = resp, err
+	if err != nil {
 		a.inner = innerOfError(a.sent, err, s.bodyErr())
 		_, a.neverSent = errors.AsType[*neterr.NotSent](err)
-	} else if s.t.base.Saw(a.sent.URL, resp); resp.Request != a.sent && resp.Request != nil {
-		a.inner = callContextOf(resp.Request.Context()).asInner()
+	} else {
+		s.t.base.Saw(a.sent.URL, resp)
+		a.inner = innerOfResponse(a.sent, resp)
 	}
 	if a.inner.gaveUp == NotReplayable && replay.Seeks(s.body) { // that one cannot Seek the body, and this one can
 		a.inner.gaveUp = 0
@@ -133,22 +170,28 @@ func (s *sender) receive(a *attempt, resp *http.Response, err error) {
 // sendsUnedited reports whether a's request has the same URL and header as the sender's.
 func (s *sender) sendsUnedited(a *attempt) bool { return a.host == "" && s.t.rules.edits == nil }
 
-// blameBody makes a failure to read the caller's body a's outcome, and reports whether there was
-// one. Such an error may well look like a network's.
-func (s *sender) blameBody(a *attempt) bool {
+// blameBody makes a failure to read the caller's body a's outcome, if there was one.
+// Such an error may well look like a network's.
+func (s *sender) blameBody(a *attempt) {
 	err := s.bodyErr()
-	if err != nil && !errors.Is(a.err, err) {
+	if err == nil {
+		return
+	}
+	if !errors.Is(a.err, err) {
 		a.fail(err)
 	}
-	a.callersFault = a.callersFault || err != nil
-	return err != nil
+	a.callersFault = true
 }
 
 // isSafeAfter reports whether the request can be sent again after a, without doing its work twice.
 func (s *sender) isSafeAfter(a *attempt) bool {
-	// A request that has GetBody has been resent already, as long as it was not processed.
-	unsent := a.err != nil && (a.trace.NeverConnected() || s.req.GetBody == nil && neterr.IsStreamUnprocessed(a.err))
-	return s.idempotent || a.neverSent || s.t.rules.retryUnsent && unsent || s.t.rules.saysNothingWasDone(a.resp)
+	return s.idempotent || a.neverSent || s.t.rules.retryUnsent && s.wasNotProcessed(a) || s.t.rules.saysNothingWasDone(a.resp)
+}
+
+// wasNotProcessed reports whether a failed in a way that proves that the server did nothing.
+func (s *sender) wasNotProcessed(a *attempt) bool {
+	// If the request has GetBody, it has been resent already for as long as it was not processed.
+	return a.err != nil && (a.trace.NeverConnected() || s.req.GetBody == nil && neterr.IsStreamUnprocessed(a.err))
 }
 
 // reserveBody keeps the body ready for another attempt, and reports whether it can.

@@ -19,8 +19,8 @@ type OriginStatus struct {
 	BudgetLeft  float64 // the share of the [Budget]'s tokens, from 0 to 1
 }
 
-// Status returns a copy of the state of each origin, sorted. An origin that is in no group has an
-// entry only while there is something to say of it. Status changes nothing, and shows no quota key.
+// Status returns the state of each origin, sorted by name. The members of groups are always listed. Any other
+// origin is left out while all is well there. Status changes nothing, and shows no quota key.
 func (t *Transport) Status() []OriginStatus {
 	if t.scheduler == nil {
 		return nil

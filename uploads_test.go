@@ -80,6 +80,7 @@ func beyondBare(base http.RoundTripper, call func(http.RoundTripper)) int64 {
 }
 
 func TestALargeFileIsReplayedFromItsOffset(t *testing.T) {
+	skipIfShort(t)
 	const size, offset = 64 << 20, 1000
 	stored := tempFile(t, io.LimitReader(noise(), size+offset))
 	want := hashOf(io.NewSectionReader(stored, offset, size))

@@ -1,6 +1,8 @@
 package retry
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"time"
 
@@ -23,6 +25,51 @@ type verdict struct {
 
 // isThrottled reports whether the attempt was told to slow down, as by a 429.
 func (v verdict) isThrottled() bool { return v.class == health.Throttled }
+
+// review returns the verdict on a. First it replaces a's outcome with the true cause of that, if there is another.
+func (c *call) review(a *attempt) verdict {
+	if c.reporter != nil {
+		c.reporter.arrived(a)
+	}
+	c.tally.sent += max(a.inner.attempts-1, 0) // the first was counted when it left
+	if a.err != nil {
+		c.findCause(a)
+	}
+	if c.sender.isWrite {
+		c.doubt.markKeyInUse(a, &c.sender)
+	}
+
+	// The timeout keeps running while the policies do, since they may Peek at a body that stalls.
+	v := c.judge(a)
+	var cut error
+	if v.end == Done && c.settings.responseBuffer > 0 && c.sender.idempotent && !a.inner.resumes {
+		cut = buffer(a.resp, c.settings.responseBuffer)
+	}
+	timedOut := a.stopTimeout()
+	switch {
+	case timedOut:
+		return c.judge(a)
+	case v.end == goOn && c.sender.bodyErr() != nil:
+		c.sender.blameBody(a)
+		return c.judge(a)
+	case cut != nil && (c.ended() != nil || c.settings.isTransient(a.req, nil, cut)):
+		a.fail(cut) // any other error is left for the caller to meet in the body
+		return c.judge(a)
+	}
+	return v
+}
+
+// findCause replaces a's error, if that came of a timeout or of the caller's own body.
+func (c *call) findCause(a *attempt) {
+	a.stopTimeout() // so that the policy sees a timeout, and not the cancellation that it caused
+	c.sender.blameBody(a)
+	// The base's error need not name the deadline that caused it, as with http.Client.Timeout.
+	if ended := c.ended(); errors.Is(ended, context.DeadlineExceeded) && !neterr.IsTimeout(a.err) {
+		a.err = withBoth(ended, a.err)
+	}
+}
+
+func (c *call) judge(a *attempt) verdict { return c.t.verdictOn(a, &c.settings, c.ended()) }
 
 // verdictOn judges a, and changes nothing. ended is why the caller has ended the call, or nil.
 // Its cases are in order of rank.
@@ -54,7 +101,8 @@ func (t *Transport) verdictOn(a *attempt, s *settings, ended error) (v verdict) 
 	}
 
 	failed := v.end == goOn || a.inner.gaveUp != 0 && v.end != Canceled
-	switch v.class = health.ClassOf(a.resp, a.err, failed, ended); {
+	v.class = health.ClassOf(a.resp, a.err, failed, ended)
+	switch {
 	case a.neverSent:
 		v.class = health.NotSent
 	case failed && a.resp != nil && t.meansSlower(a.resp, v.serverWait):

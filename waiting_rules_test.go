@@ -75,6 +75,7 @@ func TestAChainOfThreeServicesEndsInMinutes(t *testing.T) {
 }
 
 func TestAQueueThatGetsShorterKeepsItsCallsForNinetySeconds(t *testing.T) {
+	skipIfShort(t)
 	for name, opt := range map[string]retry.Option{"default": nil, "four attempts": retry.WithMaxAttempts(4), "a schedule": every(time.Second)} {
 		bubble(t, name, func(t *testing.T) {
 			var served atomic.Int64

@@ -109,7 +109,8 @@ func (s *series) nextWait(ctx context.Context, m marker) (time.Duration, error) 
 	if s.ResetAfter > 0 && time.Since(s.tryBegan) >= s.ResetAfter {
 		*s = series{Loop: s.Loop, schedule: Schedule{cfg: s.Backoff}, tryBegan: time.Now()}
 	}
-	if s.tries++; s.tries == 1 {
+	s.tries++
+	if s.tries == 1 {
 		s.began = s.tryBegan
 	}
 	wait := s.schedule.Next()

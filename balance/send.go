@@ -66,7 +66,8 @@ func (s *service) send(req *http.Request) (*http.Response, error) {
 			closeHeldBody(req)
 			return nil, attemptErr
 		}
-		if passedOver[a.to] = true; err == nil || neterr.KindOf(err) == neterr.Final {
+		passedOver[a.to] = true
+		if err == nil || neterr.KindOf(err) == neterr.Final {
 			err = attemptErr // prefer one that a Transport above would retry
 		}
 	}
@@ -185,7 +186,8 @@ func (a *attempt) request(ctx context.Context) (_ *http.Request, err error) {
 // adopt makes resp the answer to the caller's request, and ties the attempt's end to its body.
 func (a *attempt) adopt(resp *http.Response) {
 	a.to.speaksHTTP1.Store(resp.ProtoMajor == 1)
-	if resp.Request = a.req; resume.HasValidator(resp) {
+	resp.Request = a.req
+	if resume.HasValidator(resp) {
 		resume.NameServer(resp, a.to.hostPort)
 	}
 	// After a 101 net/http has let go of the connection, and the body must stay writable.
@@ -212,7 +214,8 @@ func (a *attempt) giveUpIfGone(ctx context.Context) {
 	if !a.isDialing() {
 		return
 	}
-	if a.service.awaitLookup(ctx); a.to.gone.Load() && !a.gotConn.Load() {
+	a.service.awaitLookup(ctx)
+	if a.to.gone.Load() && !a.gotConn.Load() {
 		a.cancel(errNoConnection)
 	}
 }

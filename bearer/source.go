@@ -145,7 +145,8 @@ func (s *source) fetchToken(ctx context.Context) (_ *token, err error) {
 
 // accepted notes an answer other than 401. again says that the request had been refused with another token.
 func (s *source) accepted(tok *token, again bool) {
-	if tok.worked.Store(true); again {
+	tok.worked.Store(true)
+	if again {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.rest.length = 0

@@ -94,7 +94,8 @@ func (d *dispatcher) settle(j job, st state, o outcome, e Event) error {
 	if err != nil || o.kind == stopped {
 		return err
 	}
-	if e.Message, e.Delivered = st.describe(e.Message, hold{}), o.kind == delivered; e.Delivered {
+	e.Message, e.Delivered = st.describe(e.Message, hold{}), o.kind == delivered
+	if e.Delivered {
 		e.Message.Due = time.Time{}
 	}
 	for _, observe := range d.observers {

@@ -120,7 +120,8 @@ func (f *file) commitWaiting() {
 }
 
 func (f *file) commit(s *store, writes []*write) (err error) {
-	if s.tx, err = f.db.Begin(true); err != nil {
+	s.tx, err = f.db.Begin(true)
+	if err != nil {
 		return err
 	}
 	defer s.tx.Rollback() //nolint:errcheck // it fails after a Commit, as it should

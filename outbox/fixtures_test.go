@@ -248,3 +248,10 @@ func unsynced(tb testing.TB, path string, rt http.RoundTripper, opts ...outbox.O
 	outbox.DB(box).NoSync = true
 	return box
 }
+
+// skipIfShort leaves a long test out of a run with -short.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test is long")
+	}
+}

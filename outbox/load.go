@@ -133,7 +133,8 @@ func (v *survey) checkHold(holds map[originID]hold, key []byte, stored hold) {
 		return
 	}
 	to := originID(key)
-	if holds[to] = h; h != stored {
+	holds[to] = h
+	if h != stored {
 		v.repair(func(s *store) error { return s.setHold(to, h) })
 	}
 }

@@ -57,7 +57,8 @@ func (s *store) version1State(id ID, record []byte) state {
 	st := fresh
 	st.enqueued, st.attempts, st.reason = d.time(), int(d.int()), Reason(d.int())
 	st.lastStatus, st.lastError = int(d.int()), d.string()
-	if st.unanswered = st.attempts > 0 && st.lastError != ""; d.err != nil {
+	st.unanswered = st.attempts > 0 && st.lastError != ""
+	if d.err != nil {
 		return fresh
 	}
 	return st

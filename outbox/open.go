@@ -43,7 +43,8 @@ func openDatabase(path string, readOnly bool) (db database, err error) {
 			// A list of free pages would be written whole with each commit, however long it had grown.
 			NoFreelistSync: true, FreelistType: bbolt.FreelistMapType,
 			OpenFile: func(name string, flag int, mode os.FileMode) (_ *os.File, err error) {
-				if db.raw, err = os.OpenFile(name, flag, mode); err == nil {
+				db.raw, err = os.OpenFile(name, flag, mode)
+				if err == nil {
 					err = db.claim(readOnly)
 				}
 				return db.raw, err
@@ -148,7 +149,8 @@ func inspect(path string) (checkup, error) {
 	f := newFile(db)
 	defer f.close() //nolint:errcheck // nothing was written
 	var c checkup
-	if c.Report, err = db.check(); err != nil {
+	c.Report, err = db.check()
+	if err != nil {
 		return c, fmt.Errorf("the file is damaged: %w", err)
 	}
 	var notOutbox error

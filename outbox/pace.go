@@ -56,16 +56,19 @@ func (p *pace) next() (q *keyQueue, at time.Time) {
 
 // missed takes the outcome of j. untried says that some key may have had no try since the last delivery.
 func (p *pace) missed(j job, o outcome, untried bool, now time.Time) {
-	if p.misses++; p.misses == missesToSlow {
+	p.misses++
+	if p.misses == missesToSlow {
 		p.slowSince = now
 	}
-	if p.throttled = o.kind == throttled; p.misses < missesToSlow && p.gap == 0 {
+	p.throttled = o.kind == throttled
+	if p.misses < missesToSlow && p.gap == 0 {
 		return
 	}
 	if j.number > p.raisedAfter {
 		p.gap, p.raisedAfter = min(max(4*p.gap, firstGap), j.origin.delay(p.misses)), j.origin.jobs
 	}
-	if p.gap, p.last = min(p.gap, longestGap), now; o.asked <= longestGap { // a longer wait is left to its own key
+	p.gap, p.last = min(p.gap, longestGap), now
+	if o.asked <= longestGap { // a longer wait is left to its own key
 		p.gap = max(p.gap, o.asked)
 	}
 	// Being offline is about no key. And a search would kill the backlog if a gateway gives 403 to all.
@@ -76,7 +79,8 @@ func (p *pace) missed(j job, o outcome, untried bool, now time.Time) {
 
 // delivered ends the gap. That of a rate limit it only halves, or a burst would follow each delivery.
 func (p *pace) delivered() {
-	if p.misses, p.gap = 0, min(p.gap/2, time.Second); !p.throttled || p.gap < minWait {
+	p.misses, p.gap = 0, min(p.gap/2, time.Second)
+	if !p.throttled || p.gap < minWait {
 		p.gap = 0
 	}
 }

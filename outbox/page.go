@@ -68,7 +68,8 @@ func (o *Outbox) page(query string) (outboxapi.Page, error) {
 	err = o.file.view(func(s *store) error {
 		examined, read := 0, 0
 		for id := s.firstAfter(q.after, q.buckets...); id != 0; id = s.firstAfter(id, q.buckets...) {
-			if examined++; examined > mostExamined || read > mostPageBytes || len(page.Messages) == q.limit {
+			examined++
+			if examined > mostExamined || read > mostPageBytes || len(page.Messages) == q.limit {
 				page.Next = uint64(id - 1)
 				break
 			}
@@ -100,7 +101,8 @@ func summaryOf(m Message, damaged bool) outboxapi.Summary {
 
 func detailsOf(m Message) outboxapi.Details {
 	d := outboxapi.Details{Summary: summaryOf(m, false), Host: m.Host, Header: m.Header, Body: string(m.Body), LastBody: m.LastBody}
-	if d.URL = m.URL; !utf8.Valid(m.Body) {
+	d.URL = m.URL
+	if !utf8.Valid(m.Body) {
 		d.Body, d.BinaryBody = "", m.Body
 	}
 	return d

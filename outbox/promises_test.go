@@ -98,6 +98,7 @@ func cameBackInAPass(arrivals []arrival, back time.Duration) bool {
 }
 
 func TestPromisesHoldForDrawnReceivers(t *testing.T) {
+	skipIfShort(t)
 	for seed := range uint64(*receivers) {
 		r := drawReceiver(seed)
 		bubble(t, fmt.Sprint(seed), func(t *testing.T) {
@@ -168,6 +169,7 @@ func drawDowntime(random *rand.Rand) downtime {
 }
 
 func TestAReceiverThatIsBackInTimeGetsEveryMessageInOrder(t *testing.T) {
+	skipIfShort(t)
 	for seed := range uint64(*receivers) {
 		random := rand.New(rand.NewPCG(seed, 33))
 		d := drawDowntime(random)

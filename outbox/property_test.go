@@ -92,6 +92,7 @@ func (p plan) play(t *testing.T) (arrivals []arrival, dead map[int]outbox.Messag
 }
 
 func TestAnyMixOfAnswersOutagesRestartsAndKeys(t *testing.T) {
+	skipIfShort(t)
 	rapid.Check(t, func(rt *rapid.T) {
 		p := drawPlan(rt)
 		var arrivals []arrival

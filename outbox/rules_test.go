@@ -97,6 +97,7 @@ func TestAMessageThatAloneGets503HoldsItsKeyOnlyForItsAttempts(t *testing.T) {
 }
 
 func TestManyBadMessagesLeaveTheRestTheirLives(t *testing.T) {
+	skipIfShort(t)
 	for name, bad := range map[string]answer{
 		"401": {code: 401}, "422": {code: 422}, "503": {code: 503}, "silence": {code: -1}, "303": toItself, "a day's wait": forADay,
 	} {

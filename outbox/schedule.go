@@ -187,7 +187,9 @@ func (s *schedule) take() (_ job, ok bool, wait time.Duration) {
 }
 
 func (s *schedule) count(j job, change int) {
-	if s.busy, j.origin.busy = s.busy+change, j.origin.busy+change; j.afterTimeout {
+	s.busy += change
+	j.origin.busy += change
+	if j.afterTimeout {
 		s.busySilent += change
 	}
 }

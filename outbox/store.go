@@ -138,7 +138,8 @@ func (s *store) reserve(n int64) error {
 // without its texts, or failures would use up the room that deliveries need.
 func (s *store) putOutcome(st state) error {
 	if s.reserve(int64(len(st.lastError)+len(st.lastBody))+overhead) != nil {
-		if st.lastError, st.lastBody = "", ""; st.reason == 0 {
+		st.lastError, st.lastBody = "", ""
+		if st.reason == 0 {
 			return nil
 		}
 	}
@@ -155,7 +156,8 @@ func (s *store) add(st *state, record []byte, limit int64) error {
 		return refusal{explain("writing", err)}
 	}
 	n, err := s.tx.Bucket(requestsBucket).NextSequence()
-	if st.id = ID(n); st.key == unordered {
+	st.id = ID(n)
+	if st.key == unordered {
 		st.key = keyOfOne(st.id)
 	}
 	s.totals.bytes += size

@@ -52,7 +52,8 @@ func (n *Network) Serve(t testing.TB, baseURL string, steps ...http.Handler) *Se
 		s.address = fmt.Sprint("server", pipeServers.Add(1), pipeDomain)
 	}
 	t.Cleanup(s.close)
-	if s.Up(); t.Failed() && s.running == nil {
+	s.Up()
+	if t.Failed() && s.running == nil {
 		t.FailNow()
 	}
 	base.Host = cmp.Or(base.Host, s.address)

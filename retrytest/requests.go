@@ -83,7 +83,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 	} else {
 		body, err = readBody(r)
 	}
-	if e.record(func(r *Request) { r.Body = body }); err != nil {
+	e.record(func(r *Request) { r.Body = body })
+	if err != nil {
 		panic(http.ErrAbortHandler) // a step must not take part of a body for the whole
 	}
 	step.ServeHTTP(e, r)

@@ -106,7 +106,8 @@ func rateLimit(n int, period time.Duration, ok http.Handler, refusal func(left t
 		if time.Since(began) >= period {
 			began, requests = time.Now(), 0
 		}
-		if requests++; requests <= n {
+		requests++
+		if requests <= n {
 			return ok
 		}
 		return refusal(max(period-time.Since(began), 0))

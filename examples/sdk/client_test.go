@@ -19,7 +19,8 @@ func TestCreateUsesOneKeyThroughEveryFault(t *testing.T) {
 			retrytest.Throttle(429, time.Minute), retrytest.LoseReply(created), retrytest.Status(409),
 			retrytest.Hang(), retrytest.Cut(5, created), created)
 
-		order, err := NewClient(server.URL, "token", server.Transport()).Create(t.Context(), "tea")
+		// With no number given, the hang would use up the call's time.
+		order, err := NewClient(server.URL, "token", server.Transport(), retry.WithMaxAttempts(6)).Create(t.Context(), "tea")
 		require.NoError(t, err)
 		assert.Equal(t, Order{"A1", "tea"}, order)
 

@@ -132,6 +132,7 @@ func openFiles(t *testing.T) int {
 }
 
 func TestChaos(t *testing.T) {
+	skipIfShort(t)
 	freeAddress(t) // the first socket makes the runtime open its poller's files
 	others, files, successes := goleak.IgnoreCurrent(), openFiles(t), 0
 	for seed := *chaosSeed; seed < *chaosSeed+*chaosRounds; seed++ {

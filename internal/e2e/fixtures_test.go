@@ -59,3 +59,10 @@ func freeAddress(t *testing.T) string {
 	defer l.Close()
 	return l.Addr().String()
 }
+
+// skipIfShort leaves a long test out of a run with -short.
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("this test is long")
+	}
+}

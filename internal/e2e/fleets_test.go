@@ -12,6 +12,7 @@ import (
 // Turning an option on is seldom worse than leaving it off, and never by much.
 // Most calls that fail here do so while every member is ill, so no choice could save them.
 func TestDrawnFleets(t *testing.T) {
+	skipIfShort(t)
 	for name, tc := range map[string]struct {
 		client           stormtest.FleetClient
 		better, failures float64

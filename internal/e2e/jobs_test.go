@@ -14,6 +14,7 @@ import (
 
 // The jobs are the same in every run, but backoff is random, so the limits leave room for a few bad draws.
 func TestDrawnRateLimits(t *testing.T) {
+	skipIfShort(t)
 	for name, tc := range map[string]struct {
 		draw  func(uint64) stormtest.Job
 		opt   retry.Option
@@ -39,6 +40,7 @@ func TestDrawnRateLimits(t *testing.T) {
 var announcedFirst, announcedJobs = flag.Uint64("announced.first", 0, "the first seed"), flag.Uint64("announced.jobs", 35, "how many jobs")
 
 func TestFollowingAnnouncementsIsNeverMuchWorseThanIgnoringThem(t *testing.T) {
+	skipIfShort(t)
 	slowest, mostLost := 0.0, 0.0
 	for seed := *announcedFirst; seed < *announcedFirst+*announcedJobs; seed++ {
 		announced, plain := stormtest.DrawJobTwice(seed)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestDrawnOutages(t *testing.T) {
+	skipIfShort(t)
 	// These are the defaults of go-retryablehttp. The benchmarks run that library itself.
 	baseline := with(retry.WithoutBudget(), retry.WithMaxAttempts(5), retry.WithBackoff(backoff.Config{Base: time.Second}))
 	theirs := stormtest.ScoreOutages(t, 0, 100, baseline, baseline)
@@ -33,6 +34,7 @@ func TestDrawnOutages(t *testing.T) {
 }
 
 func TestAServerThatComesBackGetsAboutTwiceWhatItCanTake(t *testing.T) {
+	skipIfShort(t)
 	const servedPerWorker = 50 // in a second
 	for _, workers := range []int{24, 40, 100} {
 		s := stormtest.Recovery

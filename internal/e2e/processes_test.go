@@ -57,6 +57,7 @@ func startReplica(t *testing.T, address, posts string) *exec.Cmd {
 }
 
 func TestNoCallIsLostAsReplicasDieFreezeAndReturn(t *testing.T) {
+	skipIfShort(t)
 	posts := filepath.Join(t.TempDir(), "posts")
 	var addresses, origins []string
 	var processes []*exec.Cmd

@@ -24,6 +24,7 @@ func TestAColdBackendIsNotKnockedOver(t *testing.T) {
 }
 
 func TestDrawnRecoveries(t *testing.T) {
+	skipIfShort(t)
 	for name, opt := range map[string]retry.Option{"no options": nil, "paced": retry.WithPacing()} {
 		t.Run(name, func(t *testing.T) {
 			got := stormtest.ScoreComebacks(t, 0, 75, with(opt))

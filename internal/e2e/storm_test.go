@@ -15,6 +15,7 @@ import (
 func withDefaults(base http.RoundTripper) http.RoundTripper { return retry.New(base) }
 
 func TestStorms(t *testing.T) {
+	skipIfShort(t)
 	for _, s := range stormtest.Standard {
 		t.Run(s.Name, func(t *testing.T) {
 			got := s.Run(t, withDefaults)
@@ -66,6 +67,7 @@ func with(opts ...retry.Option) func(http.RoundTripper) http.RoundTripper {
 }
 
 func TestSlowAnswers(t *testing.T) {
+	skipIfShort(t)
 	for _, s := range stormtest.Tails {
 		t.Run(s.Name, func(t *testing.T) {
 			got := s.Run(t, with(retry.WithHedging()))
@@ -91,6 +93,7 @@ func TestOutages(t *testing.T) {
 }
 
 func TestBadReplicas(t *testing.T) {
+	skipIfShort(t)
 	replicas := retry.WithReplicas(stormtest.Replicas...)
 	check := func(t *testing.T, s stormtest.Scenario, opts ...retry.Option) stormtest.Result {
 		got := s.Run(t, with(opts...))

@@ -59,7 +59,8 @@ func Quotas(h http.Header, now time.Time) (quotas []Quota) {
 	}
 	add := func(f family, remaining, reset, limit string) {
 		q := Quota{Remaining: count(remaining), Tokens: f.tokens}
-		if q.Reset, q.Absolute = parseReset(reset, now); q.Reset == Unknown || q.Remaining == Unknown && remaining != "" {
+		q.Reset, q.Absolute = parseReset(reset, now)
+		if q.Reset == Unknown || q.Remaining == Unknown && remaining != "" {
 			return
 		}
 		switch spent := count(limit) - q.Remaining; {

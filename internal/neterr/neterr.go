@@ -15,9 +15,6 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/retry/retry/internal/replay"
-	"github.com/retry/retry/internal/watchdog"
 )
 
 // IsTransientStatus reports whether code is 408, 429 or 5xx.
@@ -81,8 +78,7 @@ func KindOf(err error) Kind {
 		}
 	}
 	switch {
-	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, net.ErrClosed),
-		errors.Is(err, replay.ErrReaderClosed), errors.Is(err, watchdog.ErrAbandoned):
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, net.ErrClosed), errors.As(err, new(*Dropped)):
 		return dropped
 	case IsTimeout(err):
 		return timedOut
@@ -200,3 +196,9 @@ type NotSent struct{ Err error }
 
 func (e *NotSent) Error() string { return e.Err.Error() }
 func (e *NotSent) Unwrap() error { return e.Err }
+
+// A Dropped is an error that comes of a lost connection, though nothing else in it shows that.
+type Dropped struct{ Err error }
+
+func (e *Dropped) Error() string { return e.Err.Error() }
+func (e *Dropped) Unwrap() error { return e.Err }

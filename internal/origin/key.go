@@ -25,18 +25,15 @@ func KeyOf(u *url.URL) Key {
 	return Key(hashLower(host) + 31*hashLower(u.Scheme))
 }
 
-// hashLower returns the hash of s with its ASCII letters in lower case. It works on a small piece at
-// a time, since a call that waits keeps the largest stack that it has needed.
-func hashLower(s string) (sum uint64) {
-	var piece [32]byte
-	for len(s) > 0 {
-		n := copy(piece[:], s)
-		for i, c := range piece[:n] {
-			if 'A' <= c && c <= 'Z' {
-				piece[i] += 'a' - 'A'
-			}
+// hashLower returns the hash of s with its ASCII letters in lower case. Unlike strings.ToLower, it never allocates.
+func hashLower(s string) uint64 {
+	var hash maphash.Hash
+	hash.SetSeed(seed)
+	for _, c := range []byte(s) {
+		if 'A' <= c && c <= 'Z' {
+			c += 'a' - 'A'
 		}
-		sum, s = 33*sum+maphash.Bytes(seed, piece[:n]), s[n:]
+		_ = hash.WriteByte(c)
 	}
-	return sum
+	return hash.Sum64()
 }

@@ -56,7 +56,8 @@ func newSection(body io.ReadCloser, share bool) *section {
 		return nil
 	}
 	var err error
-	if s.start, err = seeker.Seek(0, io.SeekCurrent); err != nil {
+	s.start, err = seeker.Seek(0, io.SeekCurrent)
+	if err != nil {
 		return nil
 	}
 	return s

@@ -9,11 +9,13 @@ import (
 	"io"
 	"net/http"
 	"sync/atomic"
+
+	"github.com/retry/retry/internal/neterr"
 )
 
 // ErrReaderClosed is what a reader gives once it is closed. net/http meets it when an HTTP/2
 // connection dies before the request is written: it closes the body, and then tries to send it again.
-var ErrReaderClosed = fmt.Errorf("%w (this attempt's copy)", http.ErrBodyReadAfterClose)
+var ErrReaderClosed error = &neterr.Dropped{Err: fmt.Errorf("%w (this attempt's copy)", http.ErrBodyReadAfterClose)}
 
 // A Source is a request body that can be read more than once. One goroutine calls its methods.
 type Source interface {
@@ -45,7 +47,8 @@ func New(req *http.Request, needs Needs) Source {
 	s := newStream(req)
 	if needs.Replay {
 		s.limit = needs.Buffer
-		if s.rewinder = newRewinder(req.Body); s.rewinder != nil {
+		s.rewinder = newRewinder(req.Body)
+		if s.rewinder != nil {
 			s.src = s.rewinder
 		}
 	}

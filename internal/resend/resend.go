@@ -109,6 +109,17 @@ func GetBody(req *http.Request) func() (io.ReadCloser, error) {
 	return req.GetBody
 }
 
+// WithGetBody returns req, or a copy of it with the GetBody that a Send above has hidden.
+func WithGetBody(req *http.Request) *http.Request {
+	h := hiddenFrom(req)
+	if h == nil {
+		return req
+	}
+	req = req.WithContext(req.Context())
+	req.GetBody = h.getBody
+	return req
+}
+
 var errMayBeApplied = errors.New("http2: Transport: cannot retry err [the request was sent, and is not safe to repeat]")
 
 // Reveal gives req the GetBody that a Send above has hidden, made to fail once HTTP/2 has written a header.

@@ -37,7 +37,8 @@ type Gap struct {
 // it leaves h as it is.
 func (g *Gap) Ask(h http.Header, host string) {
 	g.asked = question{from: g.next - g.overlap(), otherServer: host != g.host}
-	if g.asked.isRange = g.first.allowsRanges() && !g.rangesFailed && !g.asked.otherServer; !g.asked.isRange {
+	g.asked.isRange = g.first.allowsRanges() && !g.rangesFailed && !g.asked.otherServer
+	if !g.asked.isRange {
 		return
 	}
 	maps.DeleteFunc(h, func(name string, _ []string) bool {
@@ -86,7 +87,8 @@ func (g *Gap) Align(resp *http.Response, host string) error {
 		return AsCut(readErr)
 	}
 	whole := g.first.span.with(later.span)
-	if g.partEnd = whole.end; later.span.end != unknown {
+	g.partEnd = whole.end
+	if later.span.end != unknown {
 		g.partEnd = later.span.end
 	}
 	if g.asked.otherServer {
@@ -123,7 +125,8 @@ var errTooLong = errors.New("retry: response body is longer than its Content-Ran
 
 // fill notes that the caller is getting p.
 func (g *Gap) fill(p []byte) error {
-	if g.next += int64(len(p)); g.partEnd != unknown && g.next > g.partEnd {
+	g.next += int64(len(p))
+	if g.partEnd != unknown && g.next > g.partEnd {
 		return errors.Join(g.Cut, errTooLong)
 	}
 	_, _ = g.given.Write(p)

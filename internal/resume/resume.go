@@ -73,7 +73,8 @@ func (b *Body) Read(p []byte) (n int, err error) {
 
 func (b *Body) readPart(p []byte) int {
 	n, err := b.part.Read(p)
-	if b.err = b.gap.fill(p[:n]); b.err != nil {
+	b.err = b.gap.fill(p[:n])
+	if b.err != nil {
 		return 0
 	}
 	switch {

@@ -9,7 +9,7 @@ import (
 
 // An announcement is only advice. It may be wrong, or its reset may be when a bucket is full, and not when
 // that has room. So once announcements have held calls back for firstTrust, one call goes halfway to the reset as a
-// test. If it is refused, they are trusted ten times as long. If a few in a row are accepted, they are ignored.
+// test. If it is throttled, they are trusted ten times as long. If a few in a row are accepted, they are ignored.
 const (
 	firstTrust, longestTrust = 30 * time.Second, time.Hour
 	testsToDisprove          = 3
@@ -24,7 +24,7 @@ type allowance struct {
 	size, gain int64         // the most that was ever announced, and what each reset brings
 
 	wasSpent    bool          // at some time since the last request
-	held, trust time.Duration // how long it has held calls since a test was last refused, and how long it may
+	held, trust time.Duration // how long it has held calls since a test was last throttled, and how long it may
 	longestHold time.Duration // of one call; answers that announce more can end a hold long before the reset
 	test        int64         // the number of the request that is testing it; zero if none is
 	passed      int           // tests that were accepted in a row
@@ -34,7 +34,8 @@ type allowance struct {
 func (a *allowance) announce(q limitheader.Quota, n int64, from, now time.Duration) {
 	length := min(q.Reset, never)
 	a.size, a.trust = max(a.size, int64(q.Remaining)+1), max(a.trust, firstTrust)
-	if a.gain, a.period = a.size, max(a.period, length); q.Refills {
+	a.gain, a.period = a.size, max(a.period, length)
+	if q.Refills {
 		a.gain, a.period = 1, length
 	}
 	if from+length > now || q.Refills { // or else the window is over already
@@ -96,7 +97,7 @@ func (a *allowance) take(lastTurn, now time.Duration) int64 {
 	return a.sent
 }
 
-// answered takes in whether request n was accepted or refused.
+// answered takes in whether request n was accepted or throttled.
 func (a *allowance) answered(n int64, accepted bool) {
 	switch {
 	case a.test == 0 || n != a.test:

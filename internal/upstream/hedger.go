@@ -24,7 +24,7 @@ const (
 	creditPerWin, creditPerAsk = 3, 0.02
 	startCredit, mostCredit    = 2, 10
 
-	quietAfterRefusal = 10 * time.Second // no copy goes for so long after a request for fewer requests
+	quietAfterThrottle = 10 * time.Second // no copy goes for so long after a request for fewer requests
 )
 
 // A hedger learns when an attempt at one group is slow, and rations the copies of such attempts.
@@ -53,7 +53,8 @@ func (h *hedger) earn() (slowAfter time.Duration) {
 func (h *hedger) takeCopy(now time.Time) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.credit = min(h.credit+creditPerAsk, mostCredit); h.credit < 1 || h.copies < 1 || now.Before(h.quietUntil) {
+	h.credit = min(h.credit+creditPerAsk, mostCredit)
+	if h.credit < 1 || h.copies < 1 || now.Before(h.quietUntil) {
 		return false
 	}
 	h.copies--
@@ -74,14 +75,15 @@ func (h *hedger) record(r Result, isCopy bool, sent, now time.Time) {
 	case r.Class == health.Canceled && isCopy && took <= slow/2: // it hardly had a chance, so it is not held against others
 		h.credit++
 	case r.Class == health.Throttled, !r.RetryAt.IsZero():
-		h.quietUntil = now.Add(quietAfterRefusal)
+		h.quietUntil = now.Add(quietAfterThrottle)
 	}
 }
 
 // learn takes in how long a good answer took.
 func (h *hedger) learn(took time.Duration) {
 	h.latencies[h.count%samples] = took
-	if h.count++; h.count%samplesPerUpdate != 0 {
+	h.count++
+	if h.count%samplesPerUpdate != 0 {
 		return
 	}
 	all := h.latencies

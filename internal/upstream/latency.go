@@ -31,9 +31,8 @@ func (l *latency) answerTime() time.Duration {
 	return l.mean + 4*l.deviation
 }
 
-// record takes in a good answer, and reports whether the server keeps up.
-func (l *latency) record(sent, now time.Time) (keepsUp bool) {
-	took := now.Sub(sent)
+// record takes in how long a good answer took.
+func (l *latency) record(took time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.mean == 0 {
@@ -41,6 +40,12 @@ func (l *latency) record(sent, now time.Time) (keepsUp bool) {
 	}
 	l.deviation += ((took - l.mean).Abs() - l.deviation) / 4
 	l.mean += (took - l.mean) / 8
+}
+
+// judgeLoad takes in a good answer that came while retries were waiting, and reports whether the server keeps up.
+func (l *latency) judgeLoad(sent, now time.Time) (keepsUp bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return l.load.record(sent, now, l.mean)
 }
 

@@ -26,7 +26,8 @@ func TestWhetherAServerKeepsUp(t *testing.T) {
 		var l latency
 		now, keepsUp := start, false
 		for _, took := range append([]time.Duration{quick}, tc.answers...) {
-			keepsUp = l.record(now, now.Add(took))
+			l.record(took)
+			keepsUp = l.judgeLoad(now, now.Add(took))
 			now = now.Add(took)
 		}
 		assert.Equal(t, tc.want, keepsUp, name)
@@ -37,7 +38,7 @@ func TestAnAnswerTimeCoversNearlyAllAnswers(t *testing.T) {
 	var l latency
 	assert.Zero(t, l.answerTime())
 	for i := range 100 {
-		l.record(start, start.Add(time.Duration(100+i%2*100)*time.Millisecond))
+		l.record(time.Duration(100+i%2*100) * time.Millisecond)
 	}
 	assert.InDelta(t, 0.35, l.answerTime().Seconds(), 0.05)
 }

@@ -9,15 +9,15 @@ const (
 	mostOfThroughput     = 4           // so that a burst which a server allows is not taken for its rate
 
 	searchRise = 0.065    // for each turn
-	overLimit  = 0.42     // a share of refusals that ends a search
+	overLimit  = 0.42     // a share of throttled turns that ends a search
 	shareFade  = 1.0 / 16 // that share is of about the last 16 turns
 	overshoot  = 1.6      // how far a search has passed the limit by then
 
 	leastRise, mostRise = 0.004, 0.1 // for each turn
-	riseAfter           = 9          // turns with no refusal, after which the rise has doubled
+	riseAfter           = 9          // turns with none throttled, after which the rise has doubled
 	cut, cutPerRepeat   = 0.18, 0.1
 
-	closedAfter = 7   // refusals in a row, which show that the server accepts nothing for now
+	closedAfter = 7   // throttled turns in a row, which show that the server accepts nothing for now
 	collapse    = 2.5 // a rate that has fallen so far from where a search ended is searched again
 
 	// The answer to a change of rate comes only after a delay. At most so many turns count in that time.
@@ -30,9 +30,9 @@ const (
 
 // A pace learns how many turns a second a server accepts. It only does arithmetic: the time is passed in.
 //
-// It starts with a search, in which the rate rises quickly until about four turns in ten are refused.
-// Random refusals are seldom so many, and so do not slow it. From then on it follows the limit: each
-// refusal cuts the rate, and each turn raises it, by more the longer no refusal has come. It searches
+// It starts with a search, in which the rate rises quickly until about four turns in ten are throttled.
+// Random 429s are seldom so many, and so do not slow it. From then on it follows the limit: each
+// 429 cuts the rate, and each turn raises it, by more the longer no 429 has come. It searches
 // again when a server that had stopped accepting starts, and when the rate has collapsed.
 //
 // The zero value has no rate, and sets no limit.
@@ -44,9 +44,9 @@ type pace struct {
 
 	throttledShare  float64
 	throttledInARow float64
-	cleanTurns      float64       // since the last refusal
-	delay           time.Duration // from the last refused turn to its answer
-	pauses          bool          // that refusal paused the queue
+	cleanTurns      float64       // since the last throttled turn
+	delay           time.Duration // from the last throttled turn to its answer
+	pauses          bool          // that answer paused the queue
 
 	accepts, seconds float64 // their ratio is the throughput
 	lastAccept       time.Duration

@@ -99,8 +99,8 @@ func (p *Permit) succeeded() {
 	e.connection.Record(health.Served)
 	if !p.Sent.IsZero() {
 		now := time.Now()
-		keepsUp := e.budget.latency.record(p.Sent, now)
-		if !keepsUp && e.budget.contended.Load() {
+		e.budget.latency.record(now.Sub(p.Sent))
+		if e.budget.contended.Load() && !e.budget.latency.judgeLoad(p.Sent, now) {
 			return
 		}
 	}

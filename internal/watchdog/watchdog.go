@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"sync/atomic"
 	"time"
+
+	"github.com/retry/retry/internal/neterr"
 )
 
 // The errors of the two timeouts. Like net/http's own, they match context.DeadlineExceeded.
@@ -19,7 +21,7 @@ var (
 
 // ErrAbandoned is the cause for an attempt whose outcome is no longer wanted. Another request can fail with it: over HTTP/1.1,
 // net/http may close a canceled request's connection just after it has handed that to the next.
-var ErrAbandoned = errors.New("the connection was closed for another request")
+var ErrAbandoned error = &neterr.Dropped{Err: errors.New("the connection was closed for another request")}
 
 // ErrOutrun is ErrAbandoned for an attempt that a later copy of it has beaten. It tells a balancer below
 // that the attempt's address was slow.
@@ -80,7 +82,7 @@ func (w *Watch) Cancel(cause error) {
 // the context. If stall is positive, a Read that waits that long fails with ErrStall.
 func (w *Watch) Guard(resp *http.Response, stall time.Duration) {
 	// After a 101 net/http has let go of the connection, and the body must stay writable.
-	if w == nil || resp == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
+	if resp == nil || resp.Body == http.NoBody || resp.StatusCode == http.StatusSwitchingProtocols {
 		w.Cancel(nil)
 		return
 	}

@@ -160,7 +160,8 @@ func (g *Group[T]) Pick(now time.Time, isRetry bool, costOf func(T) Cost) Lease[
 	if m == nil {
 		return Lease[T]{}
 	}
-	if g.picks++; !g.Ordered {
+	g.picks++
+	if !g.Ordered {
 		g.next = (g.next + place + 1) % len(g.members)
 	}
 	m.load, m.restingSince, m.lastPick = m.load+1, now, g.picks

@@ -121,7 +121,8 @@ func (m *Member[T]) Record(class Class, sent, now time.Time) {
 	g.count(class)
 	switch {
 	case class != Served || g.isSlow(m, took):
-		if m.strikes++; m.strikes == 1 {
+		m.strikes++
+		if m.strikes == 1 {
 			m.badSince = sent
 		}
 	case !sent.Before(m.badSince): // or else it is older news than the strikes
