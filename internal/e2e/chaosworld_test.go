@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"os"
 	"reflect"
 	"strconv"
@@ -56,6 +57,8 @@ func newFault(random *rand.Rand, size int) fault {
 
 // A world is the server and the wire of one round. As a base, it counts attempts and bodies.
 type world struct {
+	traces sync.Map // of the attempts so far
+
 	t        *testing.T
 	server   *httptest.Server
 	base     http.RoundTripper // a pool, or the balancer over that
@@ -114,13 +117,23 @@ func (w *world) callOf(req *http.Request) *chaosCall {
 	return w.calls[i]
 }
 
+// isResend reports whether req repeats a send of the same attempt. A POST does so if nothing of it was written,
+// as it would inside net/http. All sends of one attempt have the same trace.
+func (w *world) isResend(req *http.Request) bool {
+	trace := httptrace.ContextClientTrace(req.Context())
+	_, seen := w.traces.LoadOrStore(trace, true)
+	return seen && trace != nil
+}
+
 func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Path == "/healthy" {
 		return w.healthy, nil
 	}
 	c := w.callOf(req)
-	c.attempts.Add(1)
-	w.attempts.Add(1)
+	if !w.isResend(req) {
+		c.attempts.Add(1)
+		w.attempts.Add(1)
+	}
 	if c.req.GetBody != nil {
 		// net/http can drop a reader that it takes from the caller's own GetBody, with or without us.
 		req = req.WithContext(req.Context())
