@@ -56,7 +56,7 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 	})
 	bubble(t, "one call leaves each bad connection that it meets", func(t *testing.T) {
 		base := newFake(status(503))
-		get(t.Context(), retry.New(base, every(time.Millisecond)), someURL)
+		get(t.Context(), retry.New(base), someURL)
 		require.Len(t, base.requests, 6)
 		for i, req := range base.requests {
 			assert.Equal(t, i >= 2, req.Close, i)
@@ -71,7 +71,7 @@ func TestRetriesLeaveABadConnection(t *testing.T) {
 			}
 			time.Sleep(time.Millisecond)
 		}
-		assert.Equal(t, 7, closed)
+		assert.Equal(t, 2, closed)
 	})
 	bubble(t, "a 429 is not the connection's fault", func(t *testing.T) {
 		base := newFake(status(429))

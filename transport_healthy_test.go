@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"log/slog"
+	"math"
 	"net/http"
 	"runtime"
 	"runtime/debug"
@@ -112,4 +113,38 @@ func BenchmarkHealthy(b *testing.B) {
 			})
 		})
 	}
+}
+
+// bytesPerRun returns how much f allocates.
+func bytesPerRun(f func()) uint64 {
+	const runs = 200
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range runs {
+		f()
+	}
+	runtime.ReadMemStats(&after)
+	return (after.TotalAlloc - before.TotalAlloc) / runs
+}
+
+// Some programs make a Transport for each tenant, or for each request.
+func TestATransportForOneOriginIsSmall(t *testing.T) {
+	call := healthyCalls(t.Context())["GET"]
+	base := retry.BaseOf(call.rt.(*retry.Transport))
+	assert.Less(t, bytesPerRun(func() { retry.New(http.DefaultTransport) }), uint64(2<<10))
+	assert.Less(t, bytesPerRun(func() { healthyCall{retry.New(base), call.req}.run() }), uint64(2<<10))
+}
+
+func TestAReplyIsBufferedInAboutItsOwnSize(t *testing.T) {
+	const size = 16 << 10
+	content := noiseString(size)
+	call := healthyCall{retry.New(reply(200, content), retry.WithResponseBuffer(1<<20)), request(t.Context(), "GET", someURL, nil)}
+	assert.Less(t, bytesPerRun(call.run), uint64(size*5/4))
+
+	call.rt = retry.New(baseFunc(func(req *http.Request) (*http.Response, error) {
+		resp, err := reply(200, content)(req)
+		resp.ContentLength = math.MaxInt64
+		return resp, err
+	}), retry.WithResponseBuffer(math.MaxInt64))
+	assert.Less(t, bytesPerRun(call.run), uint64(8<<20), "a length that is false costs little")
 }

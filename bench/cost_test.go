@@ -118,6 +118,7 @@ var workloads = []workload{
 	{"healthy POST, set up for an SDK", func(b *testing.B, l library) {
 		newCaller(http.MethodPost, make([]byte, 256), 0).repeat(b, forSDK[l.name](instant))
 	}},
+	{"healthy plain POST", repeat(http.MethodPost, make([]byte, 256), 0, usual)},
 	{"healthy GET, parallel", func(b *testing.B, l library) {
 		rt := l.wrap(instant, usual)
 		b.ReportAllocs()

@@ -24,6 +24,8 @@ func TestFigures(t *testing.T) {
 		t.Skip("it takes minutes and rewrites the docs, so it needs -update")
 	}
 	t.Run("cost", costFigures)
+	t.Run("wire", wireFigures)
+	t.Run("features", featureFigures)
 	t.Run("memory", memoryFigures)
 	t.Run("crowds", crowdFigures)
 	t.Run("outbox", outboxFigures)

@@ -61,15 +61,16 @@ func TestCodeInTheDocsCompiles(t *testing.T) {
 	require.Greater(t, snippets, 10)
 }
 
-func TestTheREADMEsTableOfJobsCompiles(t *testing.T) {
+func TestEachRecipeInTheREADMEIsRun(t *testing.T) {
 	text, err := os.ReadFile("../README.md")
 	require.NoError(t, err)
-	code, lines := "var (a, b, c string; base http.RoundTripper; byCustomer, byAPIKey func(*http.Request) string)\n", 0
-	for _, cell := range regexp.MustCompile("(?m)^\\|.*\\| `((?:retry|outbox)\\..*)` \\|").FindAllStringSubmatch(string(text), -1) {
-		code, lines = code+cell[1]+"\n", lines+1
+	tests, err := os.ReadFile("recipes_test.go")
+	require.NoError(t, err)
+	recipes := regexp.MustCompile("(?m)^\\|.*\\| `((?:retry|outbox)\\..*)` \\|").FindAllStringSubmatch(string(text), -1)
+	require.Len(t, recipes, 10)
+	for _, recipe := range recipes {
+		require.Contains(t, string(tests), recipe[1])
 	}
-	require.Equal(t, 8, lines)
-	requireCompiles(t, "README.md", code)
 }
 
 func requireCompiles(t *testing.T, page, code string) {

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
 
 	"github.com/retry/retry"
 )
@@ -36,8 +37,18 @@ const (
 	decisionKey attribute.Key = "retry.decision"
 )
 
+// labels are the attributes of one measurement. Any but the server and the method may be zero, and is then left out.
+type labels struct {
+	server    server
+	method    string
+	kind      retry.AttemptKind
+	status    int
+	errorType string
+	decision  retry.Decision
+}
+
 // target describes a request, which went to host. As the conventions ask, a Host header that was set to another counts instead.
-func (r *recorder) target(req *http.Request, host string) []attribute.KeyValue {
+func (r *recorder) target(req *http.Request, host string) labels {
 	method := cmp.Or(req.Method, http.MethodGet)
 	if !slices.Contains(r.knownMethods, method) {
 		method = other
@@ -45,24 +56,61 @@ func (r *recorder) target(req *http.Request, host string) []attribute.KeyValue {
 	if req.Host != "" && req.Host != req.URL.Host {
 		host = req.Host
 	}
-	return append(r.servers.name(req.URL.Scheme, host).attributes(), methodKey.String(method))
+	return labels{server: r.servers.name(req.URL.Scheme, host), method: method}
+}
+
+// with returns l with what came of an attempt.
+func (l labels) with(a retry.SentAttempt) labels {
+	l.kind, l.errorType = a.Kind, errorType(a)
+	if a.Status >= 100 && a.Status < 600 {
+		l.status = a.Status
+	}
+	return l
+}
+
+func (l labels) attributes() []attribute.KeyValue {
+	all := append(l.server.attributes(), methodKey.String(l.method))
+	if l.kind != 0 {
+		all = append(all, kindKey.String(l.kind.String()))
+	}
+	if l.status != 0 {
+		all = append(all, statusKey.Int(l.status))
+	}
+	if l.errorType != "" {
+		all = append(all, errorTypeKey.String(l.errorType))
+	}
+	if l.decision != 0 {
+		all = append(all, decisionKey.String(strings.ReplaceAll(l.decision.String(), " ", "_")))
+	}
+	return all
+}
+
+// maxSets is how many attribute sets are kept.
+const maxSets = 4096
+
+// attributeSets keeps the options for the labels that it has seen, since making one costs more than the measurement.
+type attributeSets struct {
+	mu   sync.Mutex
+	kept map[labels][]metric.AddOption
+}
+
+func (s *attributeSets) optionsFor(l labels) []metric.AddOption {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if options, ok := s.kept[l]; ok {
+		return options
+	}
+	if s.kept == nil || len(s.kept) == maxSets {
+		s.kept = map[labels][]metric.AddOption{}
+	}
+	s.kept[l] = []metric.AddOption{metric.WithAttributes(l.attributes()...)}
+	return s.kept[l]
 }
 
 // knownMethods returns those that may be named. The conventions let a variable replace the whole list.
 func knownMethods() []string {
 	list := cmp.Or(os.Getenv("OTEL_INSTRUMENTATION_HTTP_KNOWN_METHODS"), "CONNECT,DELETE,GET,HEAD,OPTIONS,PATCH,POST,PUT,QUERY,TRACE")
 	return strings.Fields(strings.ReplaceAll(list, ",", " "))
-}
-
-func describe(a retry.SentAttempt) []attribute.KeyValue {
-	described := []attribute.KeyValue{kindKey.String(a.Kind.String())}
-	if a.Status >= 100 && a.Status < 600 {
-		described = append(described, statusKey.Int(a.Status))
-	}
-	if kind := errorType(a); kind != "" {
-		described = append(described, errorTypeKey.String(kind))
-	}
-	return described
 }
 
 // errorType is empty if the attempt did not fail.

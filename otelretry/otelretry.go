@@ -23,11 +23,8 @@ package otelretry
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 
 	"go.opentelemetry.io/otel"
-	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
@@ -76,6 +73,7 @@ type recorder struct {
 	calls, attempts, retries, giveUps metric.Int64Counter
 	waits                             metric.Float64Histogram
 	servers                           servers
+	sets                              attributeSets
 	knownMethods                      []string
 }
 
@@ -84,27 +82,28 @@ func (r *recorder) observe(e retry.Event) {
 	span := trace.SpanFromContext(ctx)
 	for attempt := range e.Sent() {
 		target := r.target(e.Request, attempt.Host)
-		described := slices.Concat(target, describe(attempt))
-		r.attempts.Add(ctx, 1, metric.WithAttributes(described...))
+		described := target.with(attempt)
+		r.attempts.Add(ctx, 1, r.sets.optionsFor(described)...)
 		if attempt.Kind == retry.RetryAttempt || attempt.Kind == retry.ResumeAttempt {
-			r.retries.Add(ctx, 1, metric.WithAttributes(target...))
+			r.retries.Add(ctx, 1, r.sets.optionsFor(target)...)
 		}
 		if span.IsRecording() && (attempt.Kind != retry.FirstAttempt || !e.EndsCall || e.Attempt > 1) {
-			span.AddEvent(prefix+"attempt", trace.WithAttributes(append(described,
+			span.AddEvent(prefix+"attempt", trace.WithAttributes(append(described.attributes(),
 				resendCountKey.Int(attempt.Number-1), durationKey.Float64(attempt.Took.Seconds()))...))
 		}
 	}
 
 	target := r.target(e.Request, e.Request.URL.Host)
 	if e.Waited > 0 {
-		r.waits.Record(ctx, e.Waited.Seconds(), metric.WithAttributes(target...))
+		r.waits.Record(ctx, e.Waited.Seconds(), metric.WithAttributes(target.attributes()...))
 	}
-	decided := slices.Concat(target, []attribute.KeyValue{decisionKey.String(strings.ReplaceAll(e.Decision.String(), " ", "_"))})
+	decided := target
+	decided.decision = e.Decision
 	if e.EndsCall {
-		r.calls.Add(ctx, 1, metric.WithAttributes(decided...))
+		r.calls.Add(ctx, 1, r.sets.optionsFor(decided)...)
 	}
 	if e.Decision != retry.Done && e.Decision != retry.Retrying && e.Decision != retry.Resuming {
-		r.giveUps.Add(ctx, 1, metric.WithAttributes(decided...))
-		span.AddEvent(prefix+"give_up", trace.WithAttributes(decided...))
+		r.giveUps.Add(ctx, 1, r.sets.optionsFor(decided)...)
+		span.AddEvent(prefix+"give_up", trace.WithAttributes(decided.attributes()...))
 	}
 }

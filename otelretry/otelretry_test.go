@@ -226,3 +226,15 @@ func TestTheHostHeaderNamesTheServer(t *testing.T) {
 	assert.Contains(t, scrape(), `server_address="api.example.com",server_port="80"`)
 	assert.NotContains(t, scrape(), "127.0.0.1")
 }
+
+type answers struct{ resp *http.Response }
+
+func (a answers) RoundTrip(*http.Request) (*http.Response, error) { return a.resp, nil }
+
+func TestAHealthyCallMakesNoAttributeSets(t *testing.T) {
+	telemetry, page := scraped(t)
+	rt := retry.New(answers{&http.Response{StatusCode: http.StatusOK, Body: http.NoBody}}, telemetry)
+	req := httptest.NewRequest(http.MethodGet, "https://api.test/", nil)
+	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { _, _ = rt.RoundTrip(req) }), 6.0)
+	assert.Equal(t, 101, sum(page(), "calls_total", "done"))
+}

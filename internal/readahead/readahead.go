@@ -12,9 +12,13 @@ import (
 
 var errDropped = errors.New("retry: the rest of this response was dropped during a wait, to free its connection")
 
+// mostAtOnce is the most room that is made on the word of a Content-Length.
+const mostAtOnce = 2 << 20
+
 // A Body gives what was read ahead, and then the rest. It is safe for concurrent use.
 type Body struct {
-	src io.ReadCloser
+	src    io.ReadCloser
+	length int64 // the response's ContentLength
 
 	mu           sync.Mutex
 	idle         sync.Cond // signals that reading has become false, or that src was closed
@@ -30,7 +34,7 @@ type Body struct {
 func Of(resp *http.Response) *Body {
 	b, ok := resp.Body.(*Body)
 	if !ok {
-		b = &Body{src: resp.Body}
+		b = &Body{src: resp.Body, length: resp.ContentLength}
 		b.idle.L = &b.mu
 		resp.Body = b
 	}
@@ -54,7 +58,8 @@ func (b *Body) fill(atLeast, n int64) ([]byte, error) {
 		}
 		held := len(b.buf)
 		if held == cap(b.buf) {
-			b.buf = slices.Grow(b.buf, max(held, 128))
+			expected := min(min(b.length, mostAtOnce)+1, n) // one more, to meet the end
+			b.buf = slices.Grow(b.buf, max(int(expected)-held, held, 128))
 		}
 		if got := b.read(b.buf[held:min(int64(cap(b.buf)), n)]); !b.closed {
 			b.buf = b.buf[:len(b.buf)+got] // Read may have taken from the front meanwhile

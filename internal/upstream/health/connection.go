@@ -11,7 +11,7 @@ const (
 	failuresToSuspect = 2 // in a row
 
 	// A new connection can cost a TLS handshake, so a server that fails at random must not get one for every few calls.
-	replacementsPerSecond, replacementsAtOnce = 3, 5
+	replacementsPerSecond, replacementsAtOnce = 1, 2
 )
 
 // A Connection decides when the connection to an endpoint should be replaced. It may lead to one bad server of
