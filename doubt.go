@@ -49,7 +49,7 @@ func isOwnConflict(a *attempt) bool {
 	if a.resp == nil {
 		return false
 	}
-	return a.resp.StatusCode == http.StatusPreconditionFailed || a.resp.StatusCode == http.StatusConflict && hasPrecondition(a.req)
+	return a.resp.StatusCode == http.StatusPreconditionFailed || a.resp.StatusCode == http.StatusConflict && hasHeader(a.req, isPrecondition)
 }
 
 type keyInUseKey struct{}
@@ -73,7 +73,7 @@ func isKeyInUse(req *http.Request, resp *http.Response) bool {
 // needsEverySendCounted reports whether req is a write that a resend by net/http could put in conflict with itself.
 // Counting takes a trace, which allocates, so a plain PUT goes without.
 func needsEverySendCounted(req *http.Request) bool {
-	return isWrite(req) && (hasPrecondition(req) || idemkey.Has(req.Header))
+	return isWrite(req) && hasHeader(req, isKeyOrPrecondition)
 }
 
 // isWrite reports whether req's method is not safe, by the IANA registry.
@@ -85,10 +85,16 @@ func isWrite(req *http.Request) bool {
 	return true
 }
 
-// hasPrecondition reports whether req has one of the preconditions that RFC 9110 has for writes.
-func hasPrecondition(req *http.Request) bool {
+func isKeyOrPrecondition(name string) bool { return idemkey.IsName(name) || isPrecondition(name) }
+
+// isPrecondition reports whether name is that of a precondition that RFC 9110 has for writes.
+func isPrecondition(name string) bool {
+	return strings.EqualFold(name, "If-Match") || strings.EqualFold(name, "If-None-Match") || strings.EqualFold(name, "If-Unmodified-Since")
+}
+
+func hasHeader(req *http.Request, matches func(name string) bool) bool {
 	for name := range req.Header {
-		if strings.EqualFold(name, "If-Match") || strings.EqualFold(name, "If-None-Match") || strings.EqualFold(name, "If-Unmodified-Since") {
+		if matches(name) {
 			return true
 		}
 	}

@@ -20,7 +20,7 @@ func mayHedge(s *sender) bool {
 	switch methodOf(s.req) {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, "QUERY":
 	case http.MethodPost:
-		if idemkey.Sends(s.req.Header) || hasPrecondition(s.req) { // a server may refuse a key that is still in use
+		if idemkey.Sends(s.req.Header) || hasHeader(s.req, isPrecondition) { // a server may refuse a key that is still in use
 			return false
 		}
 	default:

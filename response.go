@@ -44,7 +44,8 @@ func (c *call) drain(notBefore, latest time.Time) (stop func() bool) {
 	}
 	interrupt, possible := c.t.interruptFor(&c.last)
 	body := readahead.Of(c.last.resp)
-	if !possible { // a short wait just closes the body, and only a long one is worth the risk of a Read that hangs
+	// Over HTTP/2 a body holds no connection, and without an interrupt a Read may hang. Then only a long wait is worth a Read.
+	if c.last.resp.ProtoMajor >= 2 || !possible {
 		return time.AfterFunc(longWait, func() {
 			_, _ = body.Fill(drainBytes + 1)
 			body.DropRest()
@@ -79,7 +80,7 @@ func (t *Transport) interruptFor(a *attempt) (interrupt func(), possible bool) {
 		return nil, true
 	}
 	// Without a watch the request has the caller's context, which is not ours to cancel.
-	if pool := t.base.Pool(); pool != nil && a.resp.ProtoMajor == 1 {
+	if pool := t.base.Pool(); pool != nil {
 		req := a.resp.Request
 		return func() { pool.CancelRequest(req) }, true //nolint:staticcheck // no other way is left
 	}

@@ -26,11 +26,16 @@ func New() string {
 	return string(text[:8]) + "-" + string(text[8:12]) + "-" + string(text[12:16]) + "-" + string(text[16:20]) + "-" + string(text[20:])
 }
 
+// IsName reports whether a header of this name, in any case, carries a key.
+func IsName(name string) bool {
+	return strings.EqualFold(name, Name) || strings.EqualFold(name, oldName)
+}
+
 // Has reports whether h has a key, under a name in any case. As in net/http, a name with no values
 // counts, though it is not sent.
 func Has(h http.Header) bool {
 	for name, values := range h {
-		if (strings.EqualFold(name, Name) || strings.EqualFold(name, oldName)) && !blank(values) {
+		if IsName(name) && !blank(values) {
 			return true
 		}
 	}
@@ -40,7 +45,7 @@ func Has(h http.Header) bool {
 // Sends reports whether h has a key that the server will see.
 func Sends(h http.Header) bool {
 	for name, values := range h {
-		if (strings.EqualFold(name, Name) || strings.EqualFold(name, oldName)) && Filled(values) {
+		if IsName(name) && Filled(values) {
 			return true
 		}
 	}

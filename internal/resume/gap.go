@@ -3,7 +3,6 @@ package resume
 import (
 	"bytes"
 	"errors"
-	"hash/maphash"
 	"io"
 	"maps"
 	"net/http"
@@ -25,8 +24,8 @@ type Gap struct {
 	next    int64  // the first byte that the caller does not have
 	partEnd int64  // where the part being read should end
 
-	given maphash.Hash // of the caller's bytes; its seed is random, so no server can aim for a collision
-	tail  []byte       // the last maxOverlap of them
+	given digest // of the caller's bytes
+	tail  []byte // the last maxOverlap of them
 
 	asked        question // by the last Ask
 	rangeLength  int64    // how many bytes the last range brought; zero if none has brought any
@@ -108,11 +107,10 @@ func (g *Gap) readRepeat(body io.Reader, n int64) (same bool, err error) {
 		}
 		return bytes.HasPrefix(g.tail[len(g.tail)-int(n):], again.Bytes()), err
 	}
-	var again maphash.Hash
-	again.SetSeed(g.given.Seed())
+	var again digest
 	_, err = io.CopyN(&again, body, n)
 	wasCut := err != nil && err != io.EOF //nolint:errorlint // a bare EOF means that the body is shorter
-	return wasCut || again.Sum64() == g.given.Sum64(), err
+	return wasCut || again.equals(&g.given), err
 }
 
 // EndsWith reports whether err, from reading the current part, is the end of the whole body.

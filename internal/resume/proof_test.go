@@ -1,6 +1,7 @@
 package resume
 
 import (
+	"math/rand/v2"
 	"net/http"
 	"testing"
 
@@ -50,5 +51,25 @@ func TestWhichResponsesContinueTheFirst(t *testing.T) {
 			reason = misfit.Error()
 		}
 		assert.Equal(t, tc.misfit, reason, name)
+	}
+}
+
+func TestADigestDependsOnEveryByteAndNotOnTheSplits(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 1))
+	digestOf := func(content []byte) *digest {
+		d := new(digest)
+		for len(content) > 0 {
+			n, _ := d.Write(content[:random.IntN(min(len(content), 3*blockSize)+1)])
+			content = content[n:]
+		}
+		return d
+	}
+	for range 500 {
+		content := make([]byte, 1+random.IntN(8*blockSize))
+		want := digestOf(content)
+		assert.True(t, want.equals(digestOf(content)))
+		assert.False(t, want.equals(digestOf(append(make([]byte, blockSize), content...))))
+		content[random.IntN(len(content))]++
+		assert.False(t, want.equals(digestOf(content)))
 	}
 }
