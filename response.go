@@ -35,17 +35,26 @@ func hasContent(resp *http.Response) bool {
 	return resp != nil && resp.Body != nil && resp.Body != http.NoBody && resp.StatusCode != http.StatusSwitchingProtocols
 }
 
+// needsDraining reports whether resp could hold up other requests if it were left unread. Over HTTP/2 a short body
+// cannot: it arrives by itself, and its connection is shared.
+func needsDraining(resp *http.Response) bool {
+	if !hasContent(resp) {
+		return false
+	}
+	isShort := 0 <= resp.ContentLength && resp.ContentLength <= drainBytes
+	return resp.ProtoMajor != 2 || !isShort
+}
+
 // drain starts to read the last attempt's response, before a wait until notBefore. It gives that a moment to end, so that the
 // retry can use the same connection. If the body still holds its connection after longWait, the rest is dropped, unless stop comes first.
 func (c *call) drain(notBefore, latest time.Time) (stop func() bool) {
 	stop = func() bool { return false }
-	if !hasContent(c.last.resp) {
+	if !needsDraining(c.last.resp) {
 		return stop
 	}
 	interrupt, possible := c.t.interruptFor(&c.last)
 	body := readahead.Of(c.last.resp)
-	// Over HTTP/2 a body holds no connection, and without an interrupt a Read may hang. Then only a long wait is worth a Read.
-	if c.last.resp.ProtoMajor >= 2 || !possible {
+	if !possible { // a short wait just closes the body, and only a long one is worth the risk of a Read that hangs
 		return time.AfterFunc(longWait, func() {
 			_, _ = body.Fill(drainBytes + 1)
 			body.DropRest()
@@ -80,7 +89,7 @@ func (t *Transport) interruptFor(a *attempt) (interrupt func(), possible bool) {
 		return nil, true
 	}
 	// Without a watch the request has the caller's context, which is not ours to cancel.
-	if pool := t.base.Pool(); pool != nil {
+	if pool := t.base.Pool(); pool != nil && a.resp.ProtoMajor == 1 {
 		req := a.resp.Request
 		return func() { pool.CancelRequest(req) }, true //nolint:staticcheck // no other way is left
 	}

@@ -169,6 +169,16 @@ func TestAFailedResponseFreesItsConnection(t *testing.T) {
 	})
 }
 
+func TestAShortHTTP2ResponseThatWasLeftUnreadIsReturnedWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		network := &retrytest.Network{InMemory: true, HTTP2: true}
+		server := network.Serve(t, "https://api.test", retrytest.Reply(503, "the reason", "Content-Length", "10"))
+		r := get(t.Context(), retry.New(network.Transport(), retry.WithBudget(retry.Budget{Tokens: -1})), server.URL)
+		assert.Equal(t, retry.OverBudget, r.outcome())
+		requireWhole(t, "the reason", r)
+	})
+}
+
 func TestAFailedResponseThatNeverEndsHoldsNothingUp(t *testing.T) {
 	stalls := handle(func(w http.ResponseWriter, r *http.Request) {
 		w.WriteHeader(http.StatusServiceUnavailable)
