@@ -23,6 +23,7 @@ const (
 	// The answer to a change of rate comes only after a delay. At most so many turns count in that time.
 	turnsPerDelay = 5.0
 	leastDelay    = 20 * time.Millisecond
+	pauseDelay    = 2 * time.Second // a pause counts as this much delay
 
 	throughputFade = 1 - 1.0/250 // throughput is an average over about 250 accepted calls
 	recovery       = 1.4         // for each of those, while the rate is below its target
@@ -47,6 +48,7 @@ type pace struct {
 	cleanTurns      float64       // since the last throttled turn
 	delay           time.Duration // from the last throttled turn to its answer
 	pauses          bool          // that answer paused the queue
+	mayBeOutage     bool          // it was a 503 or the like, and not a 429
 
 	accepts, seconds float64 // their ratio is the throughput
 	lastAccept       time.Duration
@@ -69,8 +71,14 @@ func (p *pace) turn(heldBack bool) {
 	case p.searching:
 		p.rate *= 1 + searchRise*weight
 	default:
-		p.cleanTurns++
-		p.rate *= 1 + weight*min(leastRise*(1+p.cleanTurns*p.cleanTurns/(riseAfter*riseAfter)), mostRise)
+		// A 429 that pauses the queue costs more than one request, so the rate passes the throughput more slowly.
+		// But after an outage, the throughput says nothing of a limit.
+		caution := 1.0
+		if p.pauses && !p.mayBeOutage && p.rate > p.throughput() {
+			caution = p.weight(p.delay+pauseDelay) / weight
+		}
+		p.cleanTurns += caution
+		p.rate *= 1 + weight*caution*min(leastRise*(1+p.cleanTurns*p.cleanTurns/(riseAfter*riseAfter)), mostRise)
 	}
 }
 

@@ -36,6 +36,7 @@ type Permit struct {
 type Result struct {
 	Class   health.Class
 	RetryAt time.Time   // the end of the wait that the server asked for; zero if it asked for none
+	Status  int         // of the response; zero if there is none
 	Header  http.Header // of the response; may be nil
 	SentTo  *url.URL    // where the attempt went, if the caller's hook changed that; may be nil
 }

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"cmp"
+	"net/http"
 	"net/url"
 	"sync/atomic"
 	"time"
@@ -98,6 +99,7 @@ func (p *Permit) wasThrottled(r Result) {
 	q.allowance.answered(p.turn.number, false)
 	q.pace.start()
 	if p.turn.paced && !isHopeless { // only such a turn says something of the rate
+		q.pace.mayBeOutage = r.Status >= http.StatusInternalServerError
 		q.pace.throttled(now-q.at(p.Sent), s.config.Pacing && !r.RetryAt.IsZero())
 	}
 }
