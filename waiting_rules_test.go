@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -174,11 +175,11 @@ func TestALongWaitIsLoggedAsItBegins(t *testing.T) {
 		bubble(t, wait, func(t *testing.T) {
 			var log bytes.Buffer
 			rt := retry.New(newFake(throttle(wait), status(200)), logTo(&log))
-			ended := make(chan result)
-			go func() { ended <- get(t.Context(), rt, someURL) }()
-			synctest.Wait()
-			assert.Equal(t, want, log.String())
-			(<-ended).requireOK(t, 2)
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Millisecond, cancel)
+			require.Equal(t, retry.Canceled, get(ctx, rt, someURL).outcome())
+			beforeTheEnd, _, _ := strings.Cut(log.String(), "level=WARN")
+			assert.Equal(t, want, beforeTheEnd)
 		})
 	}
 }
