@@ -61,22 +61,21 @@ func (c *call) drain(notBefore, latest time.Time) (stop func() bool) {
 		}).Stop
 	}
 	body.SetInterrupt(interrupt)
-	moment := time.NewTimer(min(drainTime, time.Until(latest)/2))
+	began := time.Now()
+	moment := time.NewTimer(min(drainTime, latest.Sub(began)/2))
 	defer moment.Stop()
 	select {
 	case <-body.StartFill(drainBytes + 1): // one more, to meet the end of the longest
+		if body.HasEnded() {
+			return stop
+		}
+		if notBefore.Sub(c.verdict.at) >= longWait {
+			body.DropRest()
+		}
 	case <-moment.C:
 	case <-c.ctx.Done():
 	}
-
-	switch reading, ended := body.Progress(); {
-	case ended:
-	case !reading && notBefore.Sub(c.verdict.at) >= longWait:
-		body.DropRest()
-	default:
-		stop = time.AfterFunc(longWait-time.Since(c.verdict.at), body.DropRest).Stop
-	}
-	return stop
+	return time.AfterFunc(longWait-time.Since(began), body.DropRest).Stop
 }
 
 // interruptFor reports whether a Read of a's response can be ended from outside, and returns what

@@ -272,3 +272,15 @@ func TestTheCancelChannelEndsAWait(t *testing.T) {
 		})
 	}
 }
+
+func TestAShortResponseSurvivesAPolicyThatUsesUpTheCallsTime(t *testing.T) {
+	slowly := func(*http.Request, *http.Response, error) bool { time.Sleep(3 * time.Second); return true }
+	for _, delay := range []time.Duration{time.Millisecond, 2 * time.Second} {
+		bubble(t, delay.String(), func(t *testing.T) {
+			for range 2000 { // it could be lost only in a race
+				rt := retry.New(reply(503, "the reason"), every(delay), retry.WithRetryable(slowly), retry.WithMaxElapsed(2500*time.Millisecond))
+				require.Equal(t, "the reason", get(t.Context(), rt, someURL).body)
+			}
+		})
+	}
+}

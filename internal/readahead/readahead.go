@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
 )
@@ -59,7 +58,7 @@ func (b *Body) fill(atLeast, n int64) ([]byte, error) {
 		held := len(b.buf)
 		if held == cap(b.buf) {
 			expected := min(min(b.length, mostAtOnce)+1, n) // one more, to meet the end
-			b.buf = slices.Grow(b.buf, max(int(expected)-held, held, 128))
+			b.buf = append(make([]byte, 0, max(int(expected), 2*held, 128)), b.buf...)
 		}
 		if got := b.read(b.buf[held:min(int64(cap(b.buf)), n)]); !b.closed {
 			b.buf = b.buf[:len(b.buf)+got] // Read may have taken from the front meanwhile
@@ -79,11 +78,11 @@ func (b *Body) StartFill(n int64) <-chan struct{} {
 	return done
 }
 
-// Progress reports whether a Read of the source is under way, and whether the source has ended.
-func (b *Body) Progress() (reading, ended bool) {
+// HasEnded reports whether the source has been read to its end, or has failed.
+func (b *Body) HasEnded() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.reading, b.err != nil
+	return b.err != nil
 }
 
 // Peek is like Fill, but once the peek deadline has passed it returns what it has.
