@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"io"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -28,7 +27,7 @@ type loopback struct {
 
 func newLoopback(tb testing.TB, http2 bool) *loopback {
 	l := &loopback{content: bytes.Repeat([]byte("x"), transferSize), etag: `"v1"`}
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	server := newWire(tb, protocol{http2: http2}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method == http.MethodGet {
 			w.Header().Set("ETag", l.etag)
 			http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(l.content))
@@ -36,12 +35,6 @@ func newLoopback(tb testing.TB, http2 bool) *loopback {
 			w.WriteHeader(http.StatusServiceUnavailable)
 		}
 	}))
-	if server.EnableHTTP2 = http2; http2 {
-		server.StartTLS()
-	} else {
-		server.Start()
-	}
-	tb.Cleanup(server.Close)
 	l.url, l.base = server.URL, server.Client().Transport
 	return l
 }

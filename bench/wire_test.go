@@ -67,8 +67,6 @@ func (w *wire) call(tb testing.TB, rt http.RoundTripper, method string, body []b
 	}
 }
 
-var content = bytes.Repeat([]byte("x"), transferSize)
-
 // A wireCall is one kind of call, and its server.
 type wireCall struct {
 	name     string
@@ -90,6 +88,7 @@ var wireCalls = []wireCall{
 
 func (c wireCall) handler() http.HandlerFunc {
 	var requests atomic.Int64
+	content := bytes.Repeat([]byte("x"), c.reply)
 	return func(w http.ResponseWriter, req *http.Request) {
 		_, _ = io.Copy(io.Discard, req.Body)
 		if requests.Add(1)%int64(c.failures+1) != 0 {
@@ -100,7 +99,7 @@ func (c wireCall) handler() http.HandlerFunc {
 			w.Header().Set("ETag", `"v1"`)
 		}
 		w.Header().Set("Content-Length", strconv.Itoa(c.reply))
-		_, _ = w.Write(content[:c.reply])
+		_, _ = w.Write(content)
 	}
 }
 
@@ -119,7 +118,7 @@ func (c wireCall) start(tb testing.TB, p protocol, l library) (*wire, func()) {
 	}
 	var body []byte
 	if c.method == http.MethodPost {
-		body = content[:256]
+		body = make([]byte, 256)
 	}
 	return w, func() { w.call(tb, rt, c.method, body) }
 }
