@@ -51,7 +51,8 @@ var (
 
 // length reads a number of seconds, or a length of time with units, such as "1m30s" or "30 seconds".
 func length(s string) (time.Duration, bool) {
-	if wait, ok := Seconds(s); ok || len(s) > 64 {
+	isDate := strings.Contains(s, ":")
+	if wait, ok := Seconds(s); ok || isDate || len(s) > 64 {
 		return wait, ok
 	}
 	s = unitWords.Replace(strings.ToLower(strings.TrimSpace(s)))
