@@ -70,12 +70,6 @@ func isKeyInUse(req *http.Request, resp *http.Response) bool {
 	return req != nil && resp != nil && resp.StatusCode == http.StatusConflict && req.Context().Value(keyInUseKey{}) == resp
 }
 
-// needsEverySendCounted reports whether req is a write that a resend by net/http could put in conflict with itself.
-// Counting takes a trace, which allocates, so a plain PUT goes without.
-func needsEverySendCounted(req *http.Request) bool {
-	return isWrite(req) && hasHeader(req, isKeyOrPrecondition)
-}
-
 // isWrite reports whether req's method is not safe, by the IANA registry.
 func isWrite(req *http.Request) bool {
 	switch methodOf(req) {

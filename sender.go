@@ -98,9 +98,10 @@ func (s *sender) build(ctx context.Context, a *attempt, settings *settings) {
 	}
 }
 
-// needsTrace reports whether it matters how often net/http sends req.
+// needsTrace reports whether it matters how often net/http sends req. It does for a request that is not idempotent,
+// and for a write that a resend could put in conflict with itself. A trace allocates, so a plain PUT goes without.
 func (s *sender) needsTrace(req *http.Request) bool {
-	return !s.idempotent || s.isWrite && needsEverySendCounted(req)
+	return !s.idempotent || s.isWrite && hasHeader(req, isKeyOrPrecondition)
 }
 
 // needsSendLimit reports whether only a cancellation can keep net/http from repeating the request. It may resend

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"iter"
 	"time"
+
+	"github.com/retry/retry/internal/upstream"
 )
 
 // load fills a schedule from the file. On the way it mends what damage or a clock that has jumped
@@ -113,7 +115,7 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 		}
 	}
 	if !isDead {
-		st.wait.start, st.deniedSince = earlier(st.wait.start, v.now), earlier(st.deniedSince, v.now)
+		st.wait.start, st.deniedSince = upstream.Earlier(st.wait.start, v.now), upstream.Earlier(st.deniedSince, v.now)
 		if st.enqueuedByWrongClock(v.now) {
 			st.enqueued = v.now
 		}
@@ -127,7 +129,7 @@ func (v *survey) checkState(s *store, bucket, key, record []byte) (_ state, ok b
 // checkHold adds a hold to holds, or drops it if it is over.
 func (v *survey) checkHold(holds map[originID]hold, key []byte, stored hold) {
 	h := stored
-	h.asked.start, h.offline.start = earlier(h.asked.start, v.now), earlier(h.offline.start, v.now)
+	h.asked.start, h.offline.start = upstream.Earlier(h.asked.start, v.now), upstream.Earlier(h.offline.start, v.now)
 	if len(key) != len(originID{}) || !h.applyTo(state{}).wait.end().After(v.now) {
 		v.drop(holdsBucket, key)
 		return

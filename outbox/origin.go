@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/ranking"
+	"github.com/retry/retry/internal/upstream"
 )
 
 // An origin is the pending messages for one scheme, host and port. It only keeps books: it reads no
@@ -62,7 +63,7 @@ func (o *origin) paceOf(q *keyQueue) *pace {
 // change lets edit change q, and ranks it again. A key that was not due before goes behind those that were.
 func (o *origin) change(q *keyQueue, now time.Time, edit func()) {
 	if q.expiryPlace != 0 {
-		now = earlier(now, q.due)
+		now = upstream.Earlier(now, q.due)
 	}
 	o.paceOf(q).set(q, false)
 	o.waiting.Set(q, false)
@@ -76,7 +77,7 @@ func (o *origin) change(q *keyQueue, now time.Time, edit func()) {
 	default:
 		q.due = now
 		if q.first().miss != nil {
-			q.due = later(now, q.first().miss.until)
+			q.due = upstream.Later(now, q.first().miss.until)
 		}
 		q.deadline, _ = q.expiry(o.rules)
 		o.waiting.Set(q, true)
@@ -102,7 +103,7 @@ func (o *origin) next(now time.Time) (q *keyQueue, at time.Time, expire bool) {
 			q, at = other, otherAt
 		}
 	}
-	if !oldest.deadline.After(later(at, now)) {
+	if !oldest.deadline.After(upstream.Later(at, now)) {
 		return oldest, oldest.deadline, true
 	}
 	return q, at, false

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/ranking"
+	"github.com/retry/retry/internal/upstream"
 )
 
 const (
@@ -51,7 +52,7 @@ func (p *pace) next() (q *keyQueue, at time.Time) {
 	case p.gap == 0:
 		return q, q.due
 	}
-	return p.likely.First(), later(q.due, p.last.Add(p.gap))
+	return p.likely.First(), upstream.Later(q.due, p.last.Add(p.gap))
 }
 
 // missed takes the outcome of j. untried says that some key may have had no try since the last delivery.

@@ -1,6 +1,10 @@
 package outbox
 
-import "time"
+import (
+	"time"
+
+	"github.com/retry/retry/internal/upstream"
+)
 
 // A denial, or a gateway's answer, may be about every message or about one. To find out, a later message with
 // the same key is tried out of turn. That keeps the order through an outage only if all before it have just been
@@ -35,7 +39,7 @@ func (o *origin) passesAfter(j job, out outcome, st state, now time.Time) int {
 	}
 	search := min(max(2*q.lastSearch, 2), len(q.entries)-1)
 	if search == 1 || now.Sub(o.searchSavedSince)/time.Duration(search) < max(searchCost, searchShare*out.took) {
-		o.searchSavedSince = earlier(o.searchSavedSince.Add(searchCost), now) // a single message is paid for too, if possible
+		o.searchSavedSince = upstream.Earlier(o.searchSavedSince.Add(searchCost), now) // a single message is paid for too, if possible
 		return 1
 	}
 	q.lastSearch, o.searchSavedSince = search, now

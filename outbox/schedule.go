@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/ranking"
+	"github.com/retry/retry/internal/upstream"
 )
 
 // A schedule knows which pending message is to be tried when. It holds a few words for each, and
@@ -56,7 +57,7 @@ func (s *schedule) at(id originID, edit func(o *origin, now time.Time)) {
 // rank puts o in its place. One that has just begun a job goes behind the others that are due.
 func (s *schedule) rank(o *origin, now time.Time) {
 	q, at, _ := o.next(now)
-	o.due = later(at, o.lastBegan)
+	o.due = upstream.Later(at, o.lastBegan)
 	s.rankingOf(o).Set(o, q != nil)
 	if len(o.keys) == 0 {
 		delete(s.origins, o.id)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/http"
 	"regexp"
 	"slices"
 	"strconv"
@@ -114,7 +113,7 @@ func (d details) masked() details {
 	const mask = "[hidden]"
 	d.Header = d.Header.Clone()
 	for name, values := range d.Header {
-		if !secretHeader.MatchString(name) || idemkey.Has(http.Header{name: nil}) {
+		if !secretHeader.MatchString(name) || idemkey.IsName(name) {
 			continue
 		}
 		for i, value := range values {

@@ -56,6 +56,14 @@ func (s *Scheduler) open(u *url.URL) *endpoint {
 	return s.endpoints.add(origin.KeyOf(u), s.newEndpoint(u))
 }
 
+// answerTime returns the time within which nearly all answers of u's origin come, or zero if that is not known.
+func (s *Scheduler) answerTime(u *url.URL) time.Duration {
+	if e := s.find(u); e != nil {
+		return e.budget.latency.answerTime()
+	}
+	return 0
+}
+
 // credit counts a success for e's budget. It forgets an endpoint that has long been well, so that calls need not look it up.
 func (s *Scheduler) credit(e *endpoint, quotaKey origin.Key) {
 	successes := e.budget.earn(quotaKey)

@@ -78,6 +78,11 @@ func (q *quota) isIdle(now time.Duration) bool {
 	return q.len() == 0 && now >= max(q.lastNews, q.pausedUntil)+forgetAfter && now >= q.allowance.reset
 }
 
+// startAfresh forgets the rate of an idle quota, and counts its calls' patience from now. q must be locked.
+func (q *quota) startAfresh(now time.Duration) {
+	q.pace.rate, q.moved, q.gotThrough = 0, now, now
+}
+
 // wasThrottled tells the attempt's quota of a 429. Its call must then queue there.
 func (p *Permit) wasThrottled(r Result) {
 	s := p.scheduler
@@ -91,7 +96,7 @@ func (p *Permit) wasThrottled(r Result) {
 	p.quota = q
 	now := q.at(clock)
 	if q.isIdle(now) { // this is new trouble
-		q.pace.rate, q.moved, q.gotThrough = 0, now, now
+		q.startAfresh(now)
 	}
 	p.throttled = throttling{by: q, times: p.throttled.times + 1, first: cmp.Or(p.throttled.first, clock)}
 	isHopeless := s.config.Pacing && p.throttled.times >= throttlesToBeHopeless && q.moved > q.at(p.throttled.first)

@@ -77,9 +77,7 @@ type View struct {
 
 // View changes nothing. longestPause is the most that a server may ask the call to wait.
 func (r *Route) View(now time.Time, longestPause time.Duration) (v View) {
-	if e := r.scheduler.find(r.sentTo); e != nil {
-		v.AnswerTime = e.budget.latency.answerTime()
-	}
+	v.AnswerTime = r.scheduler.answerTime(r.sentTo)
 	if q := r.throttled.by; q != nil {
 		q.describe(&v, now)
 	}

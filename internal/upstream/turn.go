@@ -31,7 +31,7 @@ func (w *wait) awaitTurn(q *quota) error {
 	now := q.at(clock)
 	w.permit.turn = turn{paced: w.route.throttled.by != nil || w.route.scheduler.config.Pacing, joined: clock}
 	if q.isIdle(now) && w.route.throttled.by == nil {
-		q.pace.rate, q.moved, q.gotThrough = 0, now, now
+		q.startAfresh(now)
 	}
 	if q.admitAtOnce(w, q, clock) {
 		return nil

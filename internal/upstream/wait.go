@@ -151,9 +151,5 @@ func (w *wait) hasEnded() bool {
 
 // latestStart is that of the plan, by what is now known of the origin's answers.
 func (w *wait) latestStart() time.Time {
-	var answerTime time.Duration
-	if e := w.route.scheduler.find(w.permit.sentTo); e != nil {
-		answerTime = e.budget.latency.answerTime()
-	}
-	return w.LatestStart(answerTime)
+	return w.LatestStart(w.route.scheduler.answerTime(w.permit.sentTo))
 }
